@@ -1,0 +1,1 @@
+# The GPU simulator: see docs/gpusim.md.
