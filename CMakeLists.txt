@@ -5,6 +5,14 @@ option(WINNOW_TESTS "Build the tests and the GPU simulator" ${PROJECT_IS_TOP_LEV
 option(WINNOW_CUDA "Build the CUDA kernels where nvcc is found" ON)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(core)
+add_subdirectory(graph)
+add_subdirectory(allocator)
+add_subdirectory(cpu_kernels)
+add_subdirectory(cuda_kernels)
+add_subdirectory(backend)
 
 if(WINNOW_TESTS)
   enable_testing()

@@ -1,0 +1,1 @@
+winnow_layer(cuda_kernels USES winnow_allocator)

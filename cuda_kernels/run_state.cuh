@@ -1,0 +1,76 @@
+// A kernel's view of its run: the sizes that stay on the device, and the error word.
+#pragma once
+
+#include "core/dim.h"
+#include "core/fault.h"
+
+namespace winnow {
+
+// Zeroed before the launches that use it, and read by the host at their one wait.
+struct RunState {
+  static constexpr int kMaxCounts = 59;
+  static constexpr int kPositionBits = 44;
+
+  // The complement of (step, position), so that the lowest wins a maximum and 0 means no fault.
+  unsigned long long fault_rank;
+  int32_t fault_lock;
+  FaultKind fault_kind;
+  int64_t fault_value;
+  int64_t fault_bound;
+  int64_t reserved;
+  int64_t counts[kMaxCounts];
+};
+
+#ifdef __CUDACC__
+// Out of line, so that it takes no room in a kernel's loop.
+inline __device__ __noinline__ void record_fault(RunState* state, unsigned long long rank,
+                                                 FaultKind kind, int64_t value, int64_t bound) {
+  if (atomicMax(&state->fault_rank, rank) >= rank) return;
+  // The details take several words, so a thread that has since been outranked must not write.
+  volatile RunState* shared = state;
+  for (bool done = false; !done && shared->fault_rank == rank;) {
+    if (atomicCAS(&state->fault_lock, 0, 1) != 0) continue;
+    __threadfence();
+    if (shared->fault_rank == rank) {
+      shared->fault_kind = kind;
+      shared->fault_value = value;
+      shared->fault_bound = bound;
+    }
+    __threadfence();
+    atomicExch(&state->fault_lock, 0);
+    done = true;
+  }
+}
+#endif
+
+// The type of a kernel parameter; the launcher passes `recorder.run()` for it.
+struct Run {
+  RunState* state;
+  int64_t step;  // Which node this is, in the order that the run meets them.
+
+#ifdef __CUDACC__
+  __device__ int64_t size(const Dim& dim) const { return dim.evaluate(state->counts); }
+
+  // From one thread, for later launches to read. `count` is a Dim from `new_count`, and stays 0
+  // if nothing sets it.
+  __device__ void set_count(const Dim& count, int64_t value) const {
+    if (!count.is_known()) state->counts[count.count] = value;
+  }
+
+  // The caller goes on, skipping the bad access and writing zero.
+  __device__ void fail(FaultKind kind, int64_t position, int64_t value, int64_t bound) const {
+    record_fault(state, ~(uint64_t(step) << RunState::kPositionBits | position), kind, value,
+                 bound);
+  }
+
+  // The wrapped index, or -1 after recording that it is out of range.
+  __device__ int64_t checked_index(int64_t index, int64_t length, int64_t position) const {
+    const int64_t wrapped = wrap_index(index, length);
+    if (in_range(wrapped, length)) return wrapped;
+    fail(FaultKind::kIndexOutOfRange, position, index, length);
+    return -1;
+  }
+#endif
+};
+
+}  // namespace winnow

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/ir.h"
+#include "winnow/limits.h"
+
+namespace winnow {
+
+// Both ends included.
+struct OpsetRange {
+  int first;
+  int last;
+};
+
+struct LoadOptions {
+  // The opsets at which the backend defines an op; none where it does not. An op without a
+  // definition is expanded from its function body, if it has one, and is otherwise an error.
+  std::function<std::vector<OpsetRange>(std::string_view domain, std::string_view op)> defined;
+
+  // An initializer that is also an input is a constant, so that it folds, unless it is named here.
+  std::vector<std::string> overridable;
+
+  Limits limits;
+};
+
+// Both take ONNX's binary and text formats. They throw InvalidModel or LimitExceeded.
+Model load_model_file(const std::string& path, const LoadOptions& options);
+
+// External data is read from `folder`, and refused where that is empty.
+Model load_model_bytes(std::string_view bytes, const std::string& folder,
+                       const LoadOptions& options);
+
+}  // namespace winnow

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/ir.h"
+
+namespace winnow {
+
+struct OptimizeOptions {
+  // Runs a node that has no subgraph on constants, one for each of its inputs (kNone where one
+  // is left out). Gives nothing if the node must wait for a run: it draws random numbers, fails,
+  // or would allocate more than `max_bytes`.
+  std::function<std::optional<std::vector<Value>>(const Node&, std::span<const Value> inputs,
+                                                  std::int64_t max_bytes)>
+      evaluate;
+
+  // Whether a node may give other results for the same inputs.
+  std::function<bool(const Node&)> is_random;
+
+  // Off: only fold constants and drop dead nodes, so that the graph is as the model wrote it.
+  bool rewrite = true;
+};
+
+// Runs the passes on the main graph and every subgraph, and leaves Node::captures up to date.
+void optimize(Model& model, const OptimizeOptions& options);
+
+}  // namespace winnow
