@@ -1,0 +1,74 @@
+// NonZero, Compress and Unique: ops whose output size depends on the data.
+#include "cpu_kernels/reference/compact.h"
+
+#include "backend/op.h"
+#include "core/fault.h"
+#include "cpu_kernels/reference/rearrange.h"
+
+namespace winnow {
+namespace {
+
+// The input of Compress or Unique and the axis that they select on. Without one it is flattened.
+struct Selection {
+  Shape shape;
+  int axis;
+
+  AxisSplit slices() const { return split_at_axis(shape, axis); }
+
+  Shape keeping(const Dim& count) const {
+    Shape result = shape;
+    result[axis] = count;
+    return result;
+  }
+};
+
+Selection plan_selection(const OpCall& call) {
+  const Shape x = call.shape(0);
+  if (!call.node().has("axis")) return {{product(x)}, 0};
+  return {x, normalize_axis(call.node().integer("axis"), std::ssize(x))};
+}
+
+Selection plan_compress(const OpCall& call) {
+  if (const Shape condition = call.shape(1); condition.size() != 1)
+    throw invalid("the condition must have rank 1, but has shape {}", to_string(condition));
+  return plan_selection(call);
+}
+
+UniquePlan plan_unique(const OpCall& call, const Selection& selection) {
+  return {call.type(0), selection.slices(), call.node().flag("sorted")};
+}
+
+// Makes output 0 of the selected slices of input 0.
+void select_cpu(CpuCall& call, const Selection& selection, const Tensor& positions) {
+  Tensor y = call.output(0, call.type(0), selection.keeping(positions.size()));
+  take_slices(selection.slices(), call.input(0), positions.values<int64_t>(), y);
+}
+
+void nonzero_cpu(CpuCall& call) { call.set_output(0, nonzero_reference(call.input(0), call)); }
+
+void compress_cpu(CpuCall& call) {
+  const Selection selection = plan_compress(call);
+  const Tensor positions = nonzero_reference(call.input(1), call);
+  for (int64_t i = 0; i < positions.size(); ++i)
+    checked_index(positions.values<int64_t>()[i], selection.shape[selection.axis].value(), i);
+  select_cpu(call, selection, positions);
+}
+
+void unique_cpu(CpuCall& call) {
+  const Selection selection = plan_selection(call);
+  const UniqueSlices unique = unique_reference(plan_unique(call, selection), call.input(0), call);
+  select_cpu(call, selection, unique.first_positions);
+  call.set_output(1, unique.first_positions);
+  call.set_output(2, unique.inverse);
+  call.set_output(3, unique.counts);
+}
+
+}  // namespace
+
+void register_compact(OpTable& table) {
+  table.add({.op = "NonZero", .first_opset = 9, .cpu = nonzero_cpu});
+  table.add({.op = "Compress", .first_opset = 9, .cpu = compress_cpu});
+  table.add({.op = "Unique", .first_opset = 11, .cpu = unique_cpu});
+}
+
+}  // namespace winnow

@@ -1,0 +1,117 @@
+// Softmax, LogSoftmax, Hardmax and LayerNormalization.
+#include "cpu_kernels/reference/normalize.h"
+
+#include <algorithm>
+
+#include "backend/op.h"
+#include "core/dispatch.h"
+#include "cpu_kernels/reference/rearrange.h"
+#include "cpu_kernels/reference/reduce.h"
+
+namespace winnow {
+namespace {
+
+constexpr int kScale = 1;
+constexpr int kBias = 2;
+
+SoftmaxPlan plan_softmax(const OpCall& call) {
+  // Before opset 13 a line is everything from the axis on.
+  const bool flattens = call.node().opset < 13;
+  const Shape x = call.shape(0);
+  const int rank = static_cast<int>(x.size());
+  const int axis = normalize_axis(call.node().integer("axis", flattens ? 1 : -1), rank);
+  return {.type = call.type(0),
+          .lines = flattens ? AxisSplit{product(x, 0, axis), product(x, axis, rank), 1}
+                            : split_at_axis(x, axis),
+          .logarithm = call.node().op == "LogSoftmax"};
+}
+
+void softmax_cpu(CpuCall& call) {
+  const SoftmaxPlan plan = plan_softmax(call);
+  Tensor y = call.output(0, plan.type, call.shape(0));
+  softmax_reference(plan, call.input(0), y);
+}
+
+void hardmax_cpu(CpuCall& call) {
+  const SoftmaxPlan plan = plan_softmax(call);
+  Tensor y = call.output(0, plan.type, call.shape(0));
+  if (y.size() == 0) return;
+  Tensor positions = call.allocate(DType::kInt64, {y.size() / plan.lines.length.value()});
+  reduce_reference({ReduceKind::kArgMax, plan.type, plan.lines}, call.input(0), positions);
+  hardmax_reference(plan.lines, positions.values<int64_t>(), y);
+}
+
+struct LayerNorm {
+  LayerNormPlan plan;
+  Shape statistics_shape;
+};
+
+// Whether a scale or bias is anything but one whole row, and so has to be broadcast to the input.
+bool needs_broadcast(const OpCall& call, int input, int axis) {
+  if (!call.has_input(input)) return false;
+  const Shape x = call.shape(0);
+  Shape operand = call.shape(input);
+  if (broadcast(x, operand) != x)
+    throw invalid("input {} has shape {}, which does not broadcast to {}", input,
+                  to_string(operand), to_string(x));
+  operand.insert(operand.begin(), x.size() - operand.size(), 1);
+  Shape row = x;
+  std::fill_n(row.begin(), axis, 1);
+  return !std::equal(operand.begin(), operand.end(), row.begin(), provably_equal);
+}
+
+LayerNorm plan_layer_norm(const OpCall& call) {
+  const Shape x = call.shape(0);
+  const int rank = static_cast<int>(x.size());
+  const int axis = normalize_axis(call.node().integer("axis"), rank);
+  const DType stash_type = dtype_from_code(call.node().integer("stash_type"));
+  if (!is_one_of(Types<float, BFloat16>{}, stash_type))
+    throw invalid("stash_type is {}, not float or bfloat16", stash_type);
+
+  Shape statistics_shape = x;
+  std::fill(statistics_shape.begin() + axis, statistics_shape.end(), 1);
+  return {{.type = call.type(0),
+           .statistics_type = stash_type,
+           .rows = product(x, 0, axis),
+           .length = product(x, axis, rank),
+           .epsilon = call.node().real("epsilon"),
+           .scale_per_row = needs_broadcast(call, kScale, axis),
+           .bias_per_row = needs_broadcast(call, kBias, axis)},
+          statistics_shape};
+}
+
+Tensor affine_operand(CpuCall& call, int input, bool per_row) {
+  if (!call.has_input(input)) return {};
+  const Tensor& operand = call.input(input);
+  if (!per_row) return operand;
+  Tensor expanded = call.allocate(operand.type(), call.input(0).extents());
+  Extents strides = strides_of(operand.extents());
+  for (int axis = 0; axis < operand.rank(); ++axis)
+    if (operand.extents()[axis] == 1) strides[axis] = 0;
+  strides.insert(strides.begin(), expanded.rank() - operand.rank(), 0);
+  read_strided(operand, strides, expanded);
+  return expanded;
+}
+
+void layer_norm_cpu(CpuCall& call) {
+  const auto [plan, statistics_shape] = plan_layer_norm(call);
+  LayerNormTensors tensors{
+      .x = call.input(0),
+      .scale = affine_operand(call, kScale, plan.scale_per_row),
+      .bias = affine_operand(call, kBias, plan.bias_per_row),
+      .y = call.output(0, plan.type, call.shape(0)),
+      .mean = call.output(1, plan.statistics_type, statistics_shape),
+      .inverse_deviation = call.output(2, plan.statistics_type, statistics_shape)};
+  layer_norm_reference(plan, tensors);
+}
+
+}  // namespace
+
+void register_normalize(OpTable& table) {
+  for (const std::string_view op : {"Softmax", "LogSoftmax"})
+    table.add({.op = op, .cpu = softmax_cpu});
+  table.add({.op = "Hardmax", .cpu = hardmax_cpu});
+  table.add({.op = "LayerNormalization", .first_opset = 17, .cpu = layer_norm_cpu});
+}
+
+}  // namespace winnow

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/plans/normalize.h"
+
+namespace winnow {
+
+struct LayerNormTensors {
+  Tensor x;
+  Tensor scale;
+  Tensor bias;  // May be undefined.
+  Tensor y;
+  Tensor mean;
+  Tensor inverse_deviation;
+};
+
+// These compute in double, and round once.
+void softmax_reference(const SoftmaxPlan& plan, const Tensor& x, Tensor& y);
+void layer_norm_reference(const LayerNormPlan& plan, LayerNormTensors& tensors);
+
+// Writes 1 at the given position of each line, and 0 elsewhere.
+void hardmax_reference(const AxisSplit& lines, std::span<const int64_t> positions, Tensor& y);
+
+}  // namespace winnow
