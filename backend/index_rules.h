@@ -1,0 +1,22 @@
+// The shape rules that each gather shares with its scatter.
+#pragma once
+
+#include "backend/op.h"
+#include "core/plans/indexing.h"
+
+namespace winnow {
+
+// Input 0 is the data and input 1 the indices.
+struct Indexing {
+  IndexPlan plan;
+  Shape items_shape;  // Of a gather's output, or a scatter's updates.
+};
+
+Indexing index_along_axis(const OpCall& call);                     // Gather.
+Indexing index_by_tuples(const OpCall& call, int64_t batch_dims);  // GatherND and ScatterND.
+Indexing index_each_element(const OpCall& call);  // GatherElements and ScatterElements.
+
+// Whether the shapes are equal. Throws SizeOnDevice where that depends on a count.
+bool same_shape(std::span<const Dim> a, std::span<const Dim> b);
+
+}  // namespace winnow
