@@ -1,0 +1,47 @@
+#include "cpu_kernels/reference/topk.h"
+#include "backend/op.h"
+#include "core/fault.h"
+
+namespace winnow {
+namespace {
+
+struct TopK {
+  TopKPlan plan;
+  Shape shape;  // Of both outputs.
+};
+
+TopK plan_topk(const OpCall& call) {
+  Shape shape = call.shape(0);
+  const int axis = normalize_axis(call.node().integer("axis", -1), std::ssize(shape));
+  const auto [outer, length, inner] = split_at_axis(shape, axis);
+  const Dim requested = call.dim(1);
+  shape[axis] = clamp(requested, 0, length.capacity());
+
+  const bool kernel_checks = !(requested.is_known() && length.is_known()) && capacity(shape) > 0;
+  if (!kernel_checks && (requested < 0 || requested > length))
+    throw_fault({FaultKind::kTooManyRequested, 0, requested.value(), length.value()});
+  return {{.outer = outer,
+           .length = length,
+           .inner = inner,
+           .k = shape[axis],
+           .requested = requested,
+           .type = call.type(0),
+           .largest = call.node().integer("largest", 1) != 0},
+          shape};
+}
+
+void topk_cpu(CpuCall& call) {
+  const auto [plan, shape] = plan_topk(call);
+  Tensor values = call.output(0, plan.type, shape);
+  Tensor indices = call.output(1, DType::kInt64, shape);
+  if (values.size() == 0) return;
+  topk_reference(plan, call.input(0), values, indices, call);
+}
+
+}  // namespace
+
+void register_topk(OpTable& table) {
+  table.add({.op = "TopK", .cpu = topk_cpu, .host_inputs = {1}});
+}
+
+}  // namespace winnow
