@@ -241,7 +241,7 @@ struct ExtremeReducer {
 template <typename T>
 struct PositionReducer {
   struct State {
-    reducing::Word<T> key;
+    uint64_t key;
     int64_t precedence;  // Settles ties: the position, or its complement if the first should win.
   };
   using Result = int64_t;

@@ -16,6 +16,19 @@ constexpr TuningEntry kTable[] = {
     // Elementwise ops.
 
     // Scans, reductions and matrix products.
+    {"nonzero_one_block_elements", 1 << 16, "NonZero of up to this many elements is one launch"},
+    {"reduce_min_segment_per_thread", 32,
+     "A line is split over blocks only if each thread still gets this many of its elements"},
+    {"reduce_busy_threads", 1 << 18, "Lines are split over blocks until this many threads work"},
+    {"cumsum_short_row", 8192, "CumSum never splits a row of up to this length over blocks"},
+    {"cumsum_many_rows", 512, "Nor does it split rows when there are at least this many"},
+    {"cumsum_short_column", 64, "One thread sums a column of up to this length"},
+    {"cumsum_many_columns_bytes", 512 << 10,
+     "One thread sums each column when one element of every column makes this many bytes"},
+    {"cumsum_two_pass_min_totals", 512,
+     "From this many tile totals, zeroing them for a single pass costs a launch of its own"},
+    {"cumsum_two_pass_max_bytes", 8 << 20,
+     "An input up to this size is then read twice instead, the second time from the cache"},
 
     // The executor.
     {"max_packed_download_bytes", 256 << 10,

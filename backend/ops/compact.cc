@@ -4,6 +4,7 @@
 #include "backend/op.h"
 #include "core/fault.h"
 #include "cpu_kernels/reference/rearrange.h"
+#include "cuda_kernels/nonzero.h"
 
 namespace winnow {
 namespace {
@@ -46,6 +47,14 @@ void select_cpu(CpuCall& call, const Selection& selection, const Tensor& positio
 
 void nonzero_cpu(CpuCall& call) { call.set_output(0, nonzero_reference(call.input(0), call)); }
 
+void nonzero_cuda(CudaCall& call) {
+  const int64_t rank = std::ssize(call.shape(0));
+  if (rank > kMaxNonZeroRank) CudaCall::decline(fmt::format("the input has rank {}", rank));
+  const DeviceTensor x = call.input(0);
+  const Dim count = call.new_count(capacity(x.shape));
+  launch_nonzero(x, count, call.output(0, DType::kInt64, {rank, count}).data, call.recorder());
+}
+
 void compress_cpu(CpuCall& call) {
   const Selection selection = plan_compress(call);
   const Tensor positions = nonzero_reference(call.input(1), call);
@@ -66,7 +75,7 @@ void unique_cpu(CpuCall& call) {
 }  // namespace
 
 void register_compact(OpTable& table) {
-  table.add({.op = "NonZero", .first_opset = 9, .cpu = nonzero_cpu});
+  table.add({.op = "NonZero", .first_opset = 9, .cpu = nonzero_cpu, .cuda = on_cuda(nonzero_cuda)});
   table.add({.op = "Compress", .first_opset = 9, .cpu = compress_cpu});
   table.add({.op = "Unique", .first_opset = 11, .cpu = unique_cpu});
 }
