@@ -2,7 +2,13 @@
 find_package(Protobuf CONFIG REQUIRED GLOBAL)
 find_package(ONNX 1.22 CONFIG REQUIRED GLOBAL)
 
+# libzip's own package file also demands its command-line tools.
+find_library(WINNOW_ZIP_LIBRARY zip REQUIRED)
+find_path(WINNOW_ZIP_INCLUDE_DIR zip.h REQUIRED)
+
 winnow_layer(graph USES winnow_core)
-target_link_libraries(winnow_graph PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+target_link_libraries(winnow_graph PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
+                      ${WINNOW_ZIP_LIBRARY})
+target_include_directories(winnow_graph SYSTEM PRIVATE ${WINNOW_ZIP_INCLUDE_DIR})
 # Loading spends its time inside protobuf, whose headers are slow to optimise.
 target_compile_options(winnow_graph PRIVATE $<$<CONFIG:Release>:-O1>)

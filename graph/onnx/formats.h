@@ -1,0 +1,26 @@
+// ONNX's file formats. The files of this folder are the only ones that include protobuf.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "graph/files/mapped_file.h"
+#include "graph/source.h"
+#include "winnow/limits.h"
+
+namespace winnow {
+
+// Binary or text. Where the bytes are `file`'s, their memory is given back as they are read.
+SourceModel read_model(std::string_view bytes, const MappedFile* file, const std::string& folder,
+                       const Limits& limits);
+
+// A TensorProto, SequenceProto, MapProto or OptionalProto, going by the type.
+NamedValue read_value_proto(std::string_view bytes, const ValueType& expected,
+                            const std::string& folder);
+std::string write_value_proto(const NamedValue& value, const ValueType& type);
+
+// A binary ModelProto.
+std::string write_model(const SourceModel& model);
+
+}  // namespace winnow

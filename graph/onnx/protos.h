@@ -1,0 +1,46 @@
+// Conversions between protobuf messages and winnow's types, for this folder alone.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include "graph/files/external_data.h"
+#include "graph/source.h"
+#include "winnow/limits.h"
+
+namespace winnow {
+
+// Moves tensors' bytes out of the messages that it reads, so that no weight is held twice.
+class ProtoReader {
+ public:
+  explicit ProtoReader(std::string folder = {}, const Limits& limits = {})
+      : external_(std::move(folder)), limits_(limits) {}
+
+  Tensor tensor(onnx::TensorProto& proto);
+  SourceAttribute attribute(onnx::AttributeProto& proto);
+  SourceFunction function(onnx::FunctionProto& proto);
+  SourceModel model(onnx::ModelProto& proto);
+
+ private:
+  Extents extents(const google::protobuf::RepeatedField<int64_t>& dims) const;
+  Tensor external_tensor(const onnx::TensorProto& proto, DType type, Extents extents);
+  Tensor densify(onnx::SparseTensorProto& proto);
+  Port port(const onnx::ValueInfoProto& proto) const;
+  SourceNode node(onnx::NodeProto& proto);
+  SourceGraph graph(onnx::GraphProto& proto);
+
+  ExternalData external_;
+  Limits limits_;
+  int nesting_ = 0;
+  int64_t densified_bytes_ = 0;
+};
+
+ValueType from_proto(const onnx::TypeProto& proto);
+
+void to_proto(const Tensor& tensor, onnx::TensorProto& proto);
+void to_proto(const ValueType& type, onnx::TypeProto& proto);
+void to_proto(const SourceAttribute& attribute, onnx::AttributeProto& proto);
+
+// Throws LimitExceeded past protobuf's 2 GiB.
+std::string serialize(const google::protobuf::MessageLite& proto);
+
+}  // namespace winnow

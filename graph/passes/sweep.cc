@@ -1,0 +1,150 @@
+#include "graph/passes/sweep.h"
+
+#include "core/dispatch.h"
+#include "core/elements.h"
+
+namespace winnow {
+namespace {
+
+void mark_live(Graph& graph, std::vector<bool>& live) {
+  const auto mark = [&](const std::vector<ValueId>& values) {
+    for (const ValueId value : values)
+      if (value != kNoValue) live[value] = true;
+  };
+  const auto is_dead = [&](const Node& node) {
+    return std::none_of(node.outputs.begin(), node.outputs.end(),
+                        [&](ValueId value) { return value != kNoValue && live[value]; });
+  };
+  mark(graph.outputs);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (is_dead(*node)) continue;
+    mark(node->inputs);
+    for (Graph* body : subgraphs(*node)) mark_live(*body, live);
+  }
+  std::erase_if(graph.nodes, is_dead);
+}
+
+}  // namespace
+
+void Sweep::run(Model& model, Visitor visit) {
+  Sweep sweep(model);
+  sweep.count_uses(model.main);
+  sweep.walk(model.main, visit);
+  remove_dead_nodes(model);
+}
+
+Sweep::Facts& Sweep::facts(ValueId value) {
+  if (value >= std::ssize(facts_)) facts_.resize(model_.values.size());
+  return facts_[value];
+}
+
+void Sweep::count_uses(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs)
+      if (input != kNoValue) ++facts(input).uses;
+    for (const Graph* body : subgraphs(node)) count_uses(*body);
+  }
+  for (const ValueId output : graph.outputs) {
+    ++facts(output).uses;
+    facts(output).is_graph_output = true;
+  }
+}
+
+void Sweep::redirect(Node& node) {
+  for (ValueId& input : node.inputs)
+    while (input != kNoValue && facts(input).replacement != kNoValue)
+      input = facts(input).replacement;
+}
+
+void Sweep::keep(Node node, std::deque<Node>& kept) {
+  Node& placed = kept.emplace_back(std::move(node));
+  for (const ValueId output : placed.outputs) {
+    if (output == kNoValue) continue;
+    facts(output).producer = &placed;
+    facts(output).graph = graph_;
+  }
+}
+
+void Sweep::walk(Graph& graph, Visitor visit) {
+  const int outer = std::exchange(graph_, ++graph_count_);
+  std::deque<Node> kept;  // Its elements do not move.
+  for (Node& node : graph.nodes) {
+    redirect(node);
+    for (Graph* body : subgraphs(node)) walk(*body, visit);
+    const bool stays = visit(node, *this);
+    for (Node& added : std::exchange(added_, {})) {
+      redirect(added);
+      for (const ValueId input : added.inputs)
+        if (input != kNoValue) ++facts(input).uses;
+      keep(std::move(added), kept);
+    }
+    if (stays) keep(std::move(node), kept);
+  }
+  graph.nodes.assign(std::make_move_iterator(kept.begin()), std::make_move_iterator(kept.end()));
+  for (Node& node : graph.nodes)
+    for (const ValueId output : node.outputs)
+      if (output != kNoValue) facts(output).producer = &node;
+  graph_ = outer;
+}
+
+void Sweep::replace(const Node& origin, ValueId from, ValueId to) {
+  if (from == kNoValue) return;
+  const int readers = facts(from).uses;
+  facts(from).replacement = to;
+  facts(to).uses += readers;
+  // A graph's output keeps its own value, with the name and the shape that were declared.
+  if (facts(from).is_graph_output) {
+    builder(origin).define(from, "Identity", {to});
+    added_.back().name = origin.name;
+  }
+}
+
+Node* Sweep::producer(ValueId value) const {
+  return value == kNoValue || value >= std::ssize(facts_) ? nullptr : facts_[value].producer;
+}
+
+Node* Sweep::producer(ValueId value, std::string_view op) const {
+  Node* node = producer(value);
+  return node != nullptr && is_op(*node, op) ? node : nullptr;
+}
+
+bool Sweep::is_local(ValueId value) const {
+  return producer(value) != nullptr && facts_[value].graph == graph_;
+}
+
+int Sweep::uses(ValueId value) const {
+  return value == kNoValue || value >= std::ssize(facts_) ? 0 : facts_[value].uses;
+}
+
+void Sweep::release(ValueId value) {
+  if (value != kNoValue && --facts(value).uses == 0) model_.values[value].constant.reset();
+}
+
+std::optional<std::vector<int64_t>> Sweep::integers(ValueId value) const {
+  constexpr int64_t kLongestList = 64;
+  const Tensor* known = tensor(value);
+  if (known == nullptr || known->size() > kLongestList ||
+      !is_one_of(SignedTypes{} + Types<bool>{}, known->type()))
+    return std::nullopt;
+  return to_int64s(*known);
+}
+
+std::optional<int64_t> Sweep::integer(ValueId value) const {
+  const auto values = integers(value);
+  return values && values->size() == 1 ? std::optional(values->front()) : std::nullopt;
+}
+
+void remove_dead_nodes(Model& model) {
+  std::vector<bool> live(model.values.size());
+  mark_live(model.main, live);
+  for (std::size_t value = 0; value < live.size(); ++value)
+    if (!live[value]) model.values[value].constant.reset();
+}
+
+void add_sources(Node& node, const Node& other) {
+  // Comparing with only the latest keeps a merge of many nodes linear.
+  for (const std::string& source : other.sources)
+    if (node.sources.empty() || node.sources.back() != source) node.sources.push_back(source);
+}
+
+}  // namespace winnow

@@ -1,0 +1,23 @@
+// The one table that rewrites old spellings of ops to the newest, so that kernels know one form.
+#pragma once
+
+#include <string_view>
+
+#include "graph/builder.h"
+
+namespace winnow {
+
+struct Rule {
+  std::string_view op;
+  int before;  // It applies at opsets below this.
+
+  // Edits the node in place. What it adds to the builder runs first.
+  void (*rewrite)(Node&, Builder&);
+
+  std::string_view domain;
+};
+
+// Null where the node is in its newest spelling.
+const Rule* find_rule(const Node& node);
+
+}  // namespace winnow
