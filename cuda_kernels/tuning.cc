@@ -14,6 +14,8 @@ constexpr TuningEntry kTable[] = {
     // TopK and NonMaxSuppression.
 
     // Elementwise ops.
+    {"elementwise_min_threads", 1 << 17,
+     "Threads take longer runs, and so reread a broadcast operand less, while this many remain"},
 
     // Scans, reductions and matrix products.
     {"nonzero_one_block_elements", 1 << 16, "NonZero of up to this many elements is one launch"},

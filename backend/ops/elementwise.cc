@@ -1,0 +1,222 @@
+// Comparisons, logic, arithmetic and activations.
+#include "backend/formula.h"
+#include "core/dispatch.h"
+
+namespace winnow {
+namespace {
+
+using enum ScalarOp;
+
+template <ScalarOp kOp>
+Term unary(Formula& f) {
+  return f.apply(kOp, {f.input(0)});
+}
+
+template <ScalarOp kOp>
+Term with_alpha(Formula& f) {
+  return f.apply(kOp, {f.input(0)}, {f.node().real("alpha")});
+}
+
+template <ScalarOp kOp>
+Term binary(Formula& f) {
+  return f.apply(kOp, {f.input(0), f.input(1)});
+}
+
+// Folds the inputs from the left.
+template <ScalarOp kOp>
+Term variadic(Formula& f) {
+  Term result = f.input(0);
+  for (int i = 1; i < f.call().input_count(); ++i) result = f.apply(kOp, {result, f.input(i)});
+  return result;
+}
+
+template <ScalarOp kOp, bool kSwapped = false>
+Term compare(Formula& f) {
+  if (kSwapped) broadcast(f.call().shape(0), f.call().shape(1));  // An error keeps their order.
+  return f.apply(kOp, DType::kBool, {f.input(kSwapped ? 1 : 0), f.input(kSwapped ? 0 : 1)});
+}
+
+// For the ops of real numbers that ONNX also allows on integers.
+Term on_reals(Formula& f, ScalarOp op, ScalarParams params) {
+  const Term x = f.input(0);
+  const DType real = is_floating(x.type) ? x.type : DType::kFloat64;
+  return f.cast(f.apply(op, {f.cast(x, real)}, params), x.type);
+}
+
+Term error_function(Formula& f) { return on_reals(f, kErf, {}); }
+
+Term shrink(Formula& f) {
+  return on_reals(f, kShrink, {f.node().real("lambd"), f.node().real("bias")});
+}
+
+Term absolute(Formula& f) {
+  return is_one_of(UnsignedTypes{}, f.call().type(0)) ? f.input(0) : unary<kAbs>(f);
+}
+
+Term bit_shift(Formula& f) {
+  const std::string& direction = f.node().text("direction");
+  if (direction == "LEFT") return binary<kShiftLeft>(f);
+  if (direction == "RIGHT") return binary<kShiftRight>(f);
+  throw invalid("direction '{}' is neither LEFT nor RIGHT", direction);
+}
+
+Term modulo(Formula& f) { return f.node().flag("fmod") ? binary<kFmod>(f) : binary<kMod>(f); }
+
+Term mean(Formula& f) {
+  const Term sum = variadic<kAdd>(f);
+  return f.apply(kDiv, {sum, f.literal(sum.type, f.call().input_count())});
+}
+
+// The type in which a base is raised to an exponent.
+DType power_type(DType base, DType exponent) {
+  if (base == exponent) return base;
+  if (!is_floating(base)) return is_floating(exponent) ? DType::kFloat64 : DType::kInt64;
+  return base == DType::kFloat64 || exponent == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
+Term power(Formula& f) {
+  const Term base = f.input(0), exponent = f.input(1);
+  const DType type = power_type(base.type, exponent.type);
+  return f.cast(f.apply(kPow, {f.cast(base, type), f.cast(exponent, type)}), base.type);
+}
+
+Term where(Formula& f) { return f.apply(kWhere, {f.input(0), f.input(1), f.input(2)}); }
+
+Term clip_bound(Formula& f, int input) {
+  Term bound = f.input(input);
+  if (product(bound.shape) != 1)
+    throw invalid("a bound must hold one element, but has shape {}", to_string(bound.shape));
+  bound.shape.clear();
+  return bound;
+}
+
+Term clip(Formula& f) {
+  const bool has_low = f.call().has_input(1), has_high = f.call().has_input(2);
+  if (has_low && has_high) return f.apply(kClip, {f.input(0), clip_bound(f, 1), clip_bound(f, 2)});
+  if (has_low) return f.apply(kMax, {f.input(0), clip_bound(f, 1)});
+  return has_high ? f.apply(kMin, {f.input(0), clip_bound(f, 2)}) : f.input(0);
+}
+
+Term parametric_relu(Formula& f) {
+  const Term x = f.input(0);
+  Term slope = f.input(1);
+  // Before opset 7, a list of slopes holds one for each channel.
+  if (f.node().opset < 7 && slope.shape.size() == 1 && x.shape.size() > 2 &&
+      slope.shape[0] == x.shape[1])
+    slope.shape.resize(x.shape.size() - 1, 1);
+  if (broadcast(x.shape, slope.shape) != x.shape)
+    throw invalid("a slope of shape {} does not broadcast to {}", to_string(slope.shape),
+                  to_string(x.shape));
+  return is_one_of(UnsignedTypes{}, x.type) ? x : f.apply(kPRelu, {x, slope});
+}
+
+Term selu(Formula& f) {
+  return f.apply(kSelu, {f.input(0)}, {f.node().real("alpha"), f.node().real("gamma")});
+}
+
+Term hard_sigmoid(Formula& f) {
+  return f.apply(kHardSigmoid, {f.input(0)}, {f.node().real("alpha"), f.node().real("beta")});
+}
+
+Term gelu(Formula& f) {
+  const std::string_view approximate = f.node().text("approximate", "none");
+  if (approximate == "none") return unary<kGelu>(f);
+  if (approximate == "tanh") return unary<kGeluTanh>(f);
+  throw invalid("approximate '{}' is neither none nor tanh", approximate);
+}
+
+// A NaN or an infinity stays one as a float, so that serves for the float8 types.
+Term classify(Formula& f, ScalarOp op, ScalarParams params) {
+  const Term x = f.input(0);
+  return f.apply(op, DType::kBool, {is_scalar_type(x.type) ? x : f.cast(x, DType::kFloat32)},
+                 params);
+}
+
+Term is_nan(Formula& f) { return classify(f, kIsNaN, {}); }
+
+Term is_inf(Formula& f) {
+  return classify(f, kIsInf,
+                  {static_cast<float>(f.node().flag("detect_positive")),
+                   static_cast<float>(f.node().flag("detect_negative"))});
+}
+
+constexpr OpDef kOps[] = {
+    formula_op<compare<kEqual>>("Equal"),
+    formula_op<compare<kLess>>("Less"),
+    formula_op<compare<kLess, true>>("Greater"),
+    formula_op<compare<kLessOrEqual>>("LessOrEqual"),
+    formula_op<compare<kLessOrEqual, true>>("GreaterOrEqual"),
+    formula_op<binary<kAnd>>("And"),
+    formula_op<binary<kOr>>("Or"),
+    formula_op<binary<kXor>>("Xor"),
+    formula_op<unary<kNot>>("Not"),
+    formula_op<bit_shift>("BitShift"),
+    formula_op<binary<kAnd>>("BitwiseAnd"),
+    formula_op<binary<kOr>>("BitwiseOr"),
+    formula_op<binary<kXor>>("BitwiseXor"),
+    formula_op<unary<kNot>>("BitwiseNot"),
+
+    formula_op<binary<kAdd>>("Add"),
+    formula_op<binary<kSub>>("Sub"),
+    formula_op<binary<kMul>>("Mul"),
+    formula_op<binary<kDiv>>("Div"),
+    formula_op<modulo>("Mod"),
+    formula_op<power>("Pow"),
+    formula_op<variadic<kMin>>("Min"),
+    formula_op<variadic<kMax>>("Max"),
+    formula_op<variadic<kAdd>>("Sum"),
+    formula_op<mean>("Mean"),
+    formula_op<where>("Where"),
+    formula_op<clip>("Clip"),
+    formula_op<is_nan>("IsNaN"),
+    formula_op<is_inf>("IsInf"),
+
+    formula_op<unary<kNeg>>("Neg"),
+    formula_op<absolute>("Abs"),
+    formula_op<unary<kSign>>("Sign"),
+    formula_op<unary<kFloor>>("Floor"),
+    formula_op<unary<kCeil>>("Ceil"),
+    formula_op<unary<kRound>>("Round"),
+    formula_op<unary<kSqrt>>("Sqrt"),
+    formula_op<unary<kReciprocal>>("Reciprocal"),
+    formula_op<unary<kExp>>("Exp"),
+    formula_op<unary<kLog>>("Log"),
+    formula_op<error_function>("Erf"),
+    formula_op<unary<kSin>>("Sin"),
+    formula_op<unary<kCos>>("Cos"),
+    formula_op<unary<kTan>>("Tan"),
+    formula_op<unary<kAsin>>("Asin"),
+    formula_op<unary<kAcos>>("Acos"),
+    formula_op<unary<kAtan>>("Atan"),
+    formula_op<unary<kSinh>>("Sinh"),
+    formula_op<unary<kCosh>>("Cosh"),
+    formula_op<unary<kTanh>>("Tanh"),
+    formula_op<unary<kAsinh>>("Asinh"),
+    formula_op<unary<kAcosh>>("Acosh"),
+    formula_op<unary<kAtanh>>("Atanh"),
+
+    formula_op<unary<kRelu>>("Relu"),
+    formula_op<unary<kSigmoid>>("Sigmoid"),
+    formula_op<with_alpha<kLeakyRelu>>("LeakyRelu"),
+    formula_op<parametric_relu>("PRelu"),
+    formula_op<with_alpha<kElu>>("Elu"),
+    formula_op<selu>("Selu"),
+    formula_op<with_alpha<kCelu>>("Celu"),
+    formula_op<hard_sigmoid>("HardSigmoid"),
+    formula_op<unary<kHardSwish>>("HardSwish"),
+    formula_op<unary<kSoftplus>>("Softplus"),
+    formula_op<unary<kSoftsign>>("Softsign"),
+    formula_op<gelu>("Gelu"),
+    formula_op<unary<kMish>>("Mish"),
+    formula_op<with_alpha<kSwish>>("Swish"),
+    formula_op<shrink>("Shrink"),
+    formula_op<with_alpha<kThresholdedRelu>>("ThresholdedRelu"),
+};
+
+}  // namespace
+
+void register_elementwise(OpTable& table) {
+  for (const OpDef& definition : kOps) table.add(definition);
+}
+
+}  // namespace winnow
