@@ -13,6 +13,7 @@ add_subdirectory(allocator)
 add_subdirectory(cpu_kernels)
 add_subdirectory(cuda_kernels)
 add_subdirectory(backend)
+add_subdirectory(cli)
 
 if(WINNOW_TESTS)
   enable_testing()

@@ -9,3 +9,20 @@ set_source_files_properties(registry.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_C
 
 # Definitions only check arguments; their kernels do the work.
 set_source_files_properties(${op_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+set_source_files_properties(session.cc PROPERTIES
+  COMPILE_DEFINITIONS WINNOW_VERSION="${PROJECT_VERSION}")
+
+# The library that clients link. It exports only what include/winnow declares.
+add_library(winnow SHARED library.map)
+add_library(winnow::winnow ALIAS winnow)
+target_include_directories(winnow PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(winnow PUBLIC cxx_std_20)
+foreach(layer backend graph allocator cpu_kernels cuda_kernels core)
+  target_sources(winnow PRIVATE $<TARGET_OBJECTS:winnow_${layer}>)
+endforeach()
+target_link_libraries(winnow PRIVATE winnow_backend)
+target_link_options(winnow PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library.map LINKER:--no-undefined)
+set_target_properties(winnow PROPERTIES
+  LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -35,6 +35,9 @@ constexpr TuningEntry kTable[] = {
     // The executor.
     {"max_packed_download_bytes", 256 << 10,
      "Outputs of device-side size with more capacity than this send only their actual bytes"},
+    {"max_capacity_bytes", 256 << 20,
+     "A buffer with more capacity than this is sized by reading its counts back"},
+    {"max_host_bytes", 16 << 10, "The largest tensor that is computed on the host while planning"},
     {"auto_min_elements", 1 << 15,
      "With device `auto`, a region whose inputs have fewer elements stays on the CPU"},
 };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/dispatch.h"
+#include "winnow/compare.h"
 #include "winnow/tensor.h"
 
 namespace winnow::test {
@@ -50,10 +51,7 @@ struct Text {
 std::vector<Tensor> run(Target target, const Op& op, const std::vector<Tensor>& inputs);
 std::vector<Tensor> run(Target target, const Text& text, const std::vector<Tensor>& inputs);
 
-struct Tolerance {
-  double relative = 0;
-  double absolute = 0;
-};
+using winnow::Tolerance;
 
 // Compares bits where the tolerance is zero. With any other, NaN matches NaN.
 testing::AssertionResult same(const Tensor& actual, const Tensor& expected, Tolerance = {});

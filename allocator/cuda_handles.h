@@ -1,0 +1,45 @@
+// Owners of CUDA runtime objects. Only files that end in _cuda.cc include this.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string_view>
+
+namespace winnow {
+
+// Throws ResourceExhausted where memory ran out, and otherwise DeviceError.
+void check_cuda(cudaError_t status, std::string_view doing);
+
+// Destroys a handle. A failure here has no one to go to, and the next call will meet it again.
+template <auto kDestroy>
+struct CudaDeleter {
+  void operator()(auto* handle) const {
+    if (kDestroy(handle) != cudaSuccess) cudaGetLastError();
+  }
+};
+
+using OwnedStream = std::unique_ptr<CUstream_st, CudaDeleter<cudaStreamDestroy>>;
+using OwnedEvent = std::unique_ptr<CUevent_st, CudaDeleter<cudaEventDestroy>>;
+using OwnedGraph = std::unique_ptr<CUgraph_st, CudaDeleter<cudaGraphDestroy>>;
+using OwnedGraphExec = std::unique_ptr<CUgraphExec_st, CudaDeleter<cudaGraphExecDestroy>>;
+
+// It does not synchronise with the legacy default stream.
+OwnedStream make_stream();
+
+OwnedEvent make_event(unsigned flags = cudaEventDisableTiming);
+
+// Makes a device current, and puts the caller's back afterwards.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  int device_;
+  int previous_ = 0;
+};
+
+}  // namespace winnow

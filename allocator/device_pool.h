@@ -1,0 +1,58 @@
+// Device and pinned memory. Every allocation names its stream and has an owner.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+
+#include "core/portable.h"
+
+struct CUstream_st;
+struct CUmemPoolHandle_st;
+
+namespace winnow {
+
+// Buffers keep their stream alive, since they are freed on it.
+using SharedStream = std::shared_ptr<CUstream_st>;
+
+// Dropping the last copy frees it in stream order, so work already enqueued may go on using it.
+using DeviceMemory = std::shared_ptr<std::byte>;
+
+// A private cudaMemPool_t, which keeps what is freed until it is trimmed. Thread-safe.
+class DevicePool : public std::enable_shared_from_this<DevicePool> {
+ public:
+  struct Stats {
+    int64_t used_bytes;
+    int64_t peak_bytes;
+    int64_t reserved_bytes;
+    int64_t allocations;
+  };
+
+  // Must be owned by a shared_ptr. `limit` is on the bytes in use.
+  DevicePool(int device, int64_t limit);
+  ~DevicePool();
+  DevicePool(const DevicePool&) = delete;
+  DevicePool& operator=(const DevicePool&) = delete;
+
+  // For work enqueued on `stream` from now on. Throws LimitExceeded past the limit, and
+  // ResourceExhausted where the card is full.
+  DeviceMemory allocate(int64_t bytes, const SharedStream& stream);
+
+  int64_t limit() const { return limit_; }
+  Stats stats() const;
+
+  // Hands unused memory back to the driver.
+  void trim();
+
+ private:
+  CUmemPoolHandle_st* pool_ = nullptr;
+  const int64_t limit_;
+  std::atomic<int64_t> used_ = 0;
+  std::atomic<int64_t> peak_ = 0;
+  std::atomic<int64_t> allocations_ = 0;
+};
+
+// Page-locked host memory, which kernels can address too. Freeing it waits for the device.
+std::shared_ptr<std::byte> allocate_pinned(int64_t bytes);
+
+}  // namespace winnow

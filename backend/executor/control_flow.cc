@@ -1,0 +1,126 @@
+#include "backend/executor/control_flow.h"
+
+#include <limits>
+
+#include "core/elements.h"
+
+namespace winnow {
+namespace {
+
+int64_t fetch_scalar(Slot& slot, std::string_view what, const Step& step, Interpreter& interpreter) {
+  Slot* const wanted[] = {&slot};
+  interpreter.fetch(wanted, step, fmt::format("it needs its {}", what));
+  const Tensor& tensor = slot.host->tensor();
+  if (tensor.size() != 1)
+    throw invalid("its {} must hold one element, but has shape {}", what,
+                  to_string(tensor.extents()));
+  return to_int64s(tensor).front();
+}
+
+void run_if(const Step& step, Interpreter& interpreter) {
+  Slot& condition = interpreter.slot(step.node->inputs[0]);
+  const bool holds = fetch_scalar(condition, "condition", step, interpreter) != 0;
+  std::vector<Slot> outputs = interpreter.call(step.body(holds ? "then_branch" : "else_branch"), {});
+  interpreter.set_outputs(step, outputs);
+}
+
+// Rank 0, unless the body declares shape [1].
+Extents scalar_extents(const Model& model, ValueId input) {
+  const auto& declared = model.values[input].type.shape;
+  return declared && declared->size() == 1 ? Extents{1} : Extents{};
+}
+
+void run_loop(const Step& step, Interpreter& interpreter) {
+  constexpr int kTrips = 0, kCondition = 1, kFirstCarried = 2;
+  const Node& node = *step.node;
+  const Block& body = step.body("body");
+  const Model& model = interpreter.program().model();
+  const auto given = [&](int i) { return i < std::ssize(node.inputs) && node.inputs[i] != kNoValue; };
+  const int64_t carried = std::max<int64_t>(std::ssize(node.inputs) - kFirstCarried, 0);
+  const int64_t scanned = std::ssize(body.graph->outputs) - 1 - carried;
+  if (scanned < 0 || std::ssize(body.graph->inputs) != kFirstCarried + carried)
+    throw error<InvalidModel>("its body does not fit its {} carried values", carried);
+
+  const int64_t max_trips =
+      given(kTrips)
+          ? fetch_scalar(interpreter.slot(node.inputs[kTrips]), "trip count", step, interpreter)
+          : std::numeric_limits<int64_t>::max();
+
+  // The body's outputs: the condition, then the carried values.
+  std::vector<Slot> state;
+  state.push_back(given(kCondition)
+                      ? interpreter.slot(node.inputs[kCondition])
+                      : Slot{Tensor::of<bool>(scalar_extents(model, body.graph->inputs[1]), {true})});
+  for (int i = kFirstCarried; i < std::ssize(node.inputs); ++i) {
+    if (!given(i)) throw error<InvalidModel>("input {} is missing", i);
+    state.push_back(interpreter.slot(node.inputs[i]));
+  }
+
+  std::vector<std::vector<Slot>> trips(scanned);
+  for (int64_t trip = 0; trip < max_trips; ++trip) {
+    interpreter.cpu().check_cancelled();
+    if (given(kCondition) && fetch_scalar(state[0], "condition", step, interpreter) == 0) break;
+    state.insert(state.begin(),
+                 Slot{Tensor::of<int64_t>(scalar_extents(model, body.graph->inputs[0]), {trip})});
+    state = interpreter.call(body, std::move(state));
+    for (int64_t i = 0; i < scanned; ++i) trips[i].push_back(std::move(state[1 + carried + i]));
+    state.resize(1 + carried);
+  }
+
+  // One wait serves all the stacked outputs.
+  std::vector<Slot*> pieces;
+  for (std::vector<Slot>& output : trips)
+    for (Slot& piece : output) pieces.push_back(&piece);
+  interpreter.fetch(pieces, step, "it stacks the results of its trips");
+  for (int64_t i = 0; i < scanned; ++i)
+    state.push_back(stack_trips(trips[i], body.graph->outputs[1 + carried + i], 0, step, interpreter));
+  interpreter.set_outputs(step, std::span(state).subspan(1));
+}
+
+Tensor declared_example(const ValueType& type) {
+  Extents extents;
+  for (const DeclaredDim& dim : type.shape.value_or(std::vector<DeclaredDim>{}))
+    extents.push_back(std::max<int64_t>(dim.length, 0));
+  return {type.element == DType::kUndefined ? DType::kFloat32 : type.element, extents, nullptr};
+}
+
+}  // namespace
+
+void run_control_flow(const Step& step, Interpreter& interpreter) {
+  if (step.node->op == "If") return run_if(step, interpreter);
+  if (step.node->op == "Loop") return run_loop(step, interpreter);
+  if (step.node->op == "Scan") return run_scan(step, interpreter);
+  throw InvalidModel("only If, Loop and Scan may have a subgraph");
+}
+
+Slot stack_trips(std::span<Slot> trips, ValueId output, int64_t axis, const Step& step,
+                 Interpreter& interpreter) {
+  std::vector<Slot*> pieces;
+  for (Slot& trip : trips) pieces.push_back(&trip);
+  interpreter.fetch(pieces, step, "it stacks the results of its trips");
+
+  const Tensor first = trips.empty()
+                           ? declared_example(interpreter.program().model().values[output].type)
+                           : trips.front().host->tensor();
+  const int at = normalize_axis(axis, first.rank() + 1);
+  Extents extents = first.extents();
+  const int64_t outer = element_count(std::span(extents).first(at));
+  const int64_t inner = element_count(std::span(extents).subspan(at));
+  extents.insert(extents.begin() + at, std::ssize(trips));
+  interpreter.cpu().check_rank(extents.size());
+  Tensor stacked = interpreter.cpu().memory.allocate(first.type(), extents);
+
+  bool varies = false;
+  for (int64_t trip = 0; trip < std::ssize(trips); ++trip) {
+    const Tensor& piece = trips[trip].host->tensor();
+    if (piece.extents() != first.extents())
+      throw invalid("a stacked output has shape {} on trip {}, but {} on the first",
+                    to_string(piece.extents()), trip, to_string(first.extents()));
+    for (int64_t row = 0; row < outer && inner > 0; ++row)
+      copy_elements(piece, row * inner, stacked, (row * std::ssize(trips) + trip) * inner, inner);
+    varies |= trips[trip].varies;
+  }
+  return {.host = stacked, .varies = varies};
+}
+
+}  // namespace winnow

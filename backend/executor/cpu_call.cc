@@ -1,0 +1,80 @@
+#include "backend/executor/cpu_call.h"
+
+#include "core/elements.h"
+
+namespace winnow {
+namespace {
+
+bool has_bit(uint32_t bits, int bit) { return bit < 32 && (bits >> bit & 1) != 0; }
+
+class StepOnCpu final : public CpuCall {
+ public:
+  StepOnCpu(const Step& step, const CpuResources& resources, const CpuArguments& arguments)
+      : step_(step), resources_(resources), arguments_(arguments) {}
+
+  const Node& node() const override { return *step_.node; }
+  DType type(int input) const override { return host(input).type(); }
+  Shape shape(int input) const override { return to_shape(host(input).extents()); }
+  const Tensor& host(int input) const override { return value(input).tensor(); }
+  Shape dims(int input) const override { return to_shape(integers(input)); }
+
+  const Value& value(int input) const override {
+    if (input >= std::ssize(arguments_.inputs) || arguments_.inputs[input] == nullptr)
+      throw invalid("input {} is missing", input);
+    return *arguments_.inputs[input];
+  }
+
+  void set_output(int output, Value value) override {
+    if (value.kind() == ValueKind::kTensor) resources_.check_rank(value.tensor().rank());
+    if (output < std::ssize(arguments_.outputs)) arguments_.outputs[output] = std::move(value);
+  }
+
+  bool may_overwrite(int input) const override { return has_bit(arguments_.overwritable, input); }
+  bool wants_reference() const override { return resources_.reference_kernels; }
+  bool is_constant(int input) const override { return has_bit(step_.constant_inputs, input); }
+  ThreadPool& threads() override { return resources_.threads; }
+  void check_cancelled() override { resources_.check_cancelled(); }
+
+  Tensor allocate(DType type, Extents extents) override {
+    if (checked_mul(element_count(extents), dtype_size(type)) > arguments_.max_allocation)
+      throw TooLargeToFold{};
+    return resources_.memory.allocate(type, std::move(extents));
+  }
+
+ private:
+  void* prepare(FunctionRef<std::shared_ptr<void>()> make) override {
+    const std::lock_guard lock(step_.preparing);
+    if (!step_.prepared) step_.prepared = make();
+    return step_.prepared.get();
+  }
+
+  const Step& step_;
+  const CpuResources& resources_;
+  const CpuArguments& arguments_;
+};
+
+}  // namespace
+
+void CpuResources::check_cancelled() const {
+  if (run.cancel != nullptr && run.cancel->load()) throw Cancelled("the run was cancelled");
+  if (run.deadline && std::chrono::steady_clock::now() > *run.deadline)
+    throw Cancelled("the run passed its deadline");
+}
+
+void CpuResources::check_rank(std::size_t rank) const {
+  if (rank > static_cast<std::size_t>(max_rank))
+    throw error<LimitExceeded>("rank {} passes the limit of {}", rank, max_rank);
+}
+
+void call_cpu(const Step& step, const CpuResources& resources, const CpuArguments& arguments) {
+  StepOnCpu call(step, resources, arguments);
+  try {
+    step.definition->cpu(call);
+  } catch (const std::bad_alloc&) {
+    throw ResourceExhausted("out of host memory");
+  } catch (const std::length_error&) {
+    throw LimitExceeded("a size is more than the host can address");
+  }
+}
+
+}  // namespace winnow

@@ -1,0 +1,99 @@
+#include "backend/executor/interpreter.h"
+
+#include "backend/executor/control_flow.h"
+#include "backend/executor/placer.h"
+#include "backend/gpu/gpu.h"
+
+namespace winnow {
+
+Interpreter::Interpreter(const Program& program, Frame& frame, const CpuResources& cpu,
+                         RunStats& stats)
+    : program_(program), frame_(frame), cpu_(cpu), stats_(stats) {
+  frame_.slots.resize(program.model().values.size());
+}
+
+void Interpreter::run(const Block& block) {
+  for (const Step& step : block.steps) {
+    cpu_.check_cancelled();
+    try {
+      run_step(step);
+    } catch (Error& error) {
+      error.blame(step.node->name, step.node->op);
+      throw;
+    }
+    release(step.dying);
+  }
+}
+
+void Interpreter::run_step(const Step& step) {
+  const ProfileRange range(step.node->name.c_str());
+  if (!step.bodies.empty()) {
+    report(step, Place::kHost, step.placement.reason);
+    run_control_flow(step, *this);
+  } else if (placer_ != nullptr) {
+    placer_->run(step);
+  } else {
+    run_on_cpu(step);
+    report(step, Place::kCpu, kCpuDeviceReason);
+  }
+}
+
+void Interpreter::run_on_cpu(const Step& step) {
+  const Node& node = *step.node;
+  uint32_t overwritable = 0;
+  frame_.arguments.assign(node.inputs.size(), nullptr);
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    const ValueId id = node.inputs[i];
+    if (id == kNoValue) continue;
+    const Value* constant = program_.constant(id);
+    frame_.arguments[i] = constant != nullptr ? constant : &frame_.slots[id].host.value();
+    if (i < 32 && is_sole_owner(*frame_.arguments[i])) overwritable |= uint32_t{1} << i;
+  }
+  frame_.results.assign(node.outputs.size(), {});
+  call_cpu(step, cpu_, {frame_.arguments, frame_.results, overwritable & step.sole_last_inputs});
+  for (std::size_t i = 0; i < node.outputs.size(); ++i)
+    if (node.outputs[i] != kNoValue) frame_.slots[node.outputs[i]].host = std::move(frame_.results[i]);
+  frame_.results.clear();
+  ++stats_.cpu_nodes;
+}
+
+std::vector<Slot> Interpreter::call(const Block& body, std::vector<Slot> inputs) {
+  const Graph& graph = *body.graph;
+  if (inputs.size() != graph.inputs.size())
+    throw error<InvalidModel>("its body takes {} inputs, but gets {}", graph.inputs.size(),
+                              inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) frame_.slots[graph.inputs[i]] = std::move(inputs[i]);
+  run(body);
+  std::vector<Slot> outputs;
+  for (const ValueId output : graph.outputs) outputs.push_back(slot(output));
+  release(body.leftovers);
+  return outputs;
+}
+
+Slot& Interpreter::slot(ValueId id) {
+  Slot& slot = frame_.slots[id];
+  if (!slot.filled()) slot.host = program_.model().values[id].constant.value();
+  return slot;
+}
+
+const Slot* Interpreter::peek(ValueId id) const {
+  return frame_.slots[id].filled() ? &frame_.slots[id] : nullptr;
+}
+
+void Interpreter::release(std::span<const ValueId> values) {
+  for (const ValueId id : values) frame_.slots[id] = {};
+}
+
+void Interpreter::fetch(std::span<Slot* const> slots, const Step& step, std::string_view reason) {
+  if (placer_ != nullptr) placer_->fetch(slots, step, reason);
+}
+
+void Interpreter::set_outputs(const Step& step, std::span<Slot> outputs) {
+  const std::vector<ValueId>& ids = step.node->outputs;
+  if (outputs.size() < ids.size())
+    throw error<InvalidModel>("it has {} outputs, but its body gives {}", ids.size(), outputs.size());
+  for (std::size_t i = 0; i < ids.size(); ++i)
+    if (ids[i] != kNoValue) frame_.slots[ids[i]] = std::move(outputs[i]);
+}
+
+}  // namespace winnow

@@ -1,0 +1,73 @@
+// A model made ready to run: each node with its definition, its placement, and what dies with it.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backend/registry.h"
+#include "graph/partition.h"
+
+namespace winnow {
+
+struct Block;
+
+struct Step {
+  const Node* node = nullptr;
+  const OpDef* definition = nullptr;
+  Placement placement;
+
+  std::vector<ValueId> dying;     // Values that nothing reads after this step.
+  uint32_t sole_last_inputs = 0;  // A bit for each input that is dying and appears only once.
+  uint32_t constant_inputs = 0;
+
+  std::vector<std::unique_ptr<Block>> bodies;
+
+  // What the op keeps between runs; see CpuCall::prepared.
+  mutable std::mutex preparing;
+  mutable std::shared_ptr<void> prepared;
+
+  const Block& body(std::string_view attribute) const;
+  InputUse use(int input) const;
+};
+
+struct Block {
+  const Graph* graph = nullptr;
+  std::deque<Step> steps;
+
+  // Values of its own that no step frees: its outputs, and inputs that go unused.
+  std::vector<ValueId> leftovers;
+};
+
+class Program {
+ public:
+  Program(Model model, const Registry& registry);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  const Model& model() const { return model_; }
+  const Block& main() const { return main_; }
+  const Partition& partition() const { return partition_; }
+
+  // Null unless the value is a constant.
+  const Value* constant(ValueId id) const {
+    const std::optional<Value>& value = model_.values[id].constant;
+    return value ? &*value : nullptr;
+  }
+
+  const std::string& name(ValueId id) const { return model_.values[id].name; }
+
+ private:
+  Block compile(const Graph& graph, const Registry& registry) const;
+  void mark_last_uses(Block& block) const;
+
+  Model model_;
+  Partition partition_;
+  Block main_;
+};
+
+// Why no CUDA kernel of `definition` takes such a value, or nothing.
+std::string gpu_refusal(const OpDef& definition, ValueKind kind, DType type);
+
+}  // namespace winnow

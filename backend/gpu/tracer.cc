@@ -1,0 +1,180 @@
+#include "backend/gpu/tracer.h"
+
+#include <algorithm>
+
+#include "backend/executor/size_arithmetic.h"
+#include "backend/gpu/describe_segment.h"
+#include "core/elements.h"
+#include "cuda_kernels/run_values.h"
+
+namespace winnow {
+namespace {
+
+using Home = BufferSpec::Home;
+
+int64_t capacity_bytes(const Remote& remote) {
+  return checked_mul(capacity(remote.shape), dtype_size(remote.type));
+}
+
+std::optional<Dim> actual_bytes(const Remote& remote) {
+  try {
+    return product(remote.shape) * dtype_size(remote.type);
+  } catch (const SizeOnDevice&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Tracer::Tracer(const TraceSetup& setup)
+    : setup_(setup), builder_(setup.device, setup.tuning, setup.memory_limit) {}
+
+DeviceTensor Tracer::on_device(Slot& slot, ValueId id) {
+  if (!slot.remote) {
+    const Tensor& tensor = slot.host->tensor();
+    BufferSpec spec{.bytes = tensor.bytes(), .name = setup_.program.name(id)};
+    const auto weight = setup_.weights.find(id);
+    if (weight != setup_.weights.end()) {
+      spec.home = Home::kOwn;
+      spec.memory = weight->second;
+    } else if (slot.varies && slot.input >= 0) {
+      spec.input = slot.input;
+    } else {
+      spec.contents = tensor;
+      if (slot.varies) depend_on_data();
+    }
+    auto buffer = std::make_shared<Buffer>(Buffer{spec, spec.home == Home::kArena});
+    slot.remote = track({tensor.type(), to_shape(tensor.extents()), std::move(buffer)});
+  }
+  Remote& remote = *slot.remote;
+  if constexpr (WINNOW_HAS_CUDA) {
+    if (!remote.buffer) {
+      const DeviceRef out = builder_.scratch(capacity_bytes(remote));
+      launch_write_sizes(*remote.sizes, dtype_size(remote.type), out, builder_);
+      builder_.keep();
+      remote.buffer = builder_.buffer_of(out);
+    }
+  }
+  return {remote.type, remote.shape, builder_.ref_of(remote)};
+}
+
+std::shared_ptr<Remote> Tracer::track(Remote remote) {
+  auto shared = std::make_shared<Remote>(std::move(remote));
+  if (shared->sizes || !is_known(shared->shape)) unresolved_.push_back(shared);
+  return shared;
+}
+
+void Tracer::settle(Slot& slot) {
+  if (slot.host || !slot.remote) return;
+  const Remote& remote = *slot.remote;
+  if (!remote.sizes || !is_known(*remote.sizes)) return;
+  slot = {make_size_tensor(remote.type, to_extents(remote.shape), to_extents(*remote.sizes))};
+}
+
+Result Tracer::request(const Wanted& wanted) {
+  const Slot& slot = *wanted.slot;
+  if (slot.host) return {.known = slot.host};
+  const Remote& remote = *slot.remote;
+  Result result{.type = remote.type, .shape = remote.shape, .sizes = remote.sizes};
+  const int64_t bytes = capacity_bytes(remote);
+  if (remote.sizes || bytes == 0) return result;
+
+  Download download{builder_.ref_of(remote), bytes, wanted.name};
+  if constexpr (WINNOW_HAS_CUDA) {
+    const std::optional<Dim> actual = actual_bytes(remote);
+    if (actual && !actual->is_known() && bytes > tuning("max_packed_download_bytes")) {
+      const DeviceRef mapped = builder_.add_buffer({.bytes = bytes, .home = Home::kPinned});
+      launch_copy_prefix(*actual, download.from, mapped, builder_);
+      download.from = mapped;
+    }
+  }
+  result.download = builder_.add_download(download);
+  return result;
+}
+
+void Tracer::fetch(std::span<const Wanted> wanted, const Step* step, std::string_view reason) {
+  replayable_ = false;
+  flush(wanted, step, reason, false);
+}
+
+Replay Tracer::finish(std::span<const Wanted> outputs) {
+  for (const Wanted& output : outputs)
+    if (output.slot->host && output.slot->varies) depend_on_data();
+  Replay replay = flush(outputs, nullptr, "the outputs are needed", true);
+  if (!replayable_ || setup_.separate_buffers) replay.schedule = nullptr;
+  if (setup_.plan != nullptr) setup_.plan->replayable = replay.schedule != nullptr;
+  replay.stats = setup_.stats;
+  return replay;
+}
+
+Replay Tracer::flush(std::span<const Wanted> wanted, const Step* step, std::string_view reason,
+                     bool last) {
+  Replay replay;
+  builder_.begin(nullptr);
+  for (const Wanted& value : wanted) replay.outputs.push_back(request(value));
+  builder_.end();
+
+  if (!builder_.idle()) {
+    const auto allocate = [&](int64_t bytes) {
+      return planning() ? nullptr : setup_.queue->allocate(bytes, setup_.separate_buffers);
+    };
+    Segment segment = builder_.take(allocate, last);
+    for (BufferSpec& buffer : segment.buffers) {
+      if (!setup_.separate_buffers || buffer.home != Home::kArena) continue;
+      buffer.home = Home::kOwn;
+      buffer.memory = allocate(buffer.bytes);
+    }
+    replay.schedule = std::make_shared<Schedule>(make_schedule(std::move(segment)));
+    setup_.stats.launches += replay.schedule->launch_count();
+    ++setup_.stats.waits;
+    if (setup_.plan != nullptr)
+      setup_.plan->segments.push_back(describe_segment(*replay.schedule, step, reason));
+  }
+  if (!planning()) {
+    execute(replay, wanted);
+  } else if (!last) {
+    use_stand_ins(wanted);
+  }
+  unresolved_.clear();
+  return replay;
+}
+
+void Tracer::execute(const Replay& replay, std::span<const Wanted> wanted) {
+  // With nothing to launch, every count is still zero.
+  const Schedule no_work;
+  const Schedule& schedule = replay.schedule ? *replay.schedule : no_work;
+  RunState state{};
+  std::byte* staging = nullptr;
+  if (replay.schedule) {
+    staging = setup_.queue->reserve(schedule);
+    schedule.stage(staging, setup_.inputs);
+    setup_.queue->submit(schedule, setup_.bindings);
+    setup_.queue->wait();
+    state = schedule.check(staging);
+  }
+  for (std::size_t i = 0; i < wanted.size(); ++i)
+    wanted[i].slot->host = replay.outputs[i].collect(schedule, staging, state, setup_.host_memory);
+  for (const std::weak_ptr<Remote>& tracked : unresolved_) {
+    const std::shared_ptr<Remote> remote = tracked.lock();
+    if (!remote) continue;
+    remote->shape = to_shape(evaluate(remote->shape, state));
+    if (remote->sizes) remote->sizes = to_shape(evaluate(*remote->sizes, state));
+  }
+}
+
+void Tracer::use_stand_ins(std::span<const Wanted> wanted) {
+  const auto stand_in = [](const Remote& remote) -> const Tensor& {
+    if (!remote.stand_in) throw NoStandIn{};
+    return *remote.stand_in;
+  };
+  for (const Wanted& value : wanted)
+    if (!value.slot->host) value.slot->host = stand_in(*value.slot->remote);
+  for (const std::weak_ptr<Remote>& tracked : unresolved_) {
+    const std::shared_ptr<Remote> remote = tracked.lock();
+    if (!remote) continue;
+    remote->shape = to_shape(stand_in(*remote).extents());
+    if (remote->sizes) remote->sizes = to_shape(to_int64s(stand_in(*remote)));
+  }
+}
+
+}  // namespace winnow

@@ -1,0 +1,24 @@
+#include "backend/gpu/tuning_values.h"
+
+#include "core/errors.h"
+#include "cuda_kernels/tuning.h"
+
+namespace winnow {
+namespace {
+
+auto& entry(auto& values, std::string_view name) {
+  const auto found = values.find(name);
+  if (found == values.end()) throw invalid("the tuning table has no entry '{}'", name);
+  return found->second;
+}
+
+}  // namespace
+
+TuningValues::TuningValues(const std::map<std::string, int64_t>& overrides) {
+  for (const TuningEntry& known : tuning_table()) values_[known.name] = known.value;
+  for (const auto& [name, value] : overrides) entry(values_, name) = value;
+}
+
+int64_t TuningValues::operator[](std::string_view name) const { return entry(values_, name); }
+
+}  // namespace winnow

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+namespace winnow {
+
+// The tuning table with a session's overrides applied.
+class TuningValues {
+ public:
+  // Throws InvalidArgument on a name that the table lacks.
+  explicit TuningValues(const std::map<std::string, std::int64_t>& overrides);
+
+  std::int64_t operator[](std::string_view name) const;
+
+ private:
+  std::unordered_map<std::string_view, std::int64_t> values_;
+};
+
+}  // namespace winnow

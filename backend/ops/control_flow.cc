@@ -1,0 +1,12 @@
+// These have no kernel: executor/control_flow.cc runs their bodies.
+#include "backend/op.h"
+
+namespace winnow {
+
+void register_control_flow(OpTable& table) {
+  table.add({.op = "If", .host_inputs = {0}});
+  table.add({.op = "Loop", .host_inputs = {0, 1}});
+  table.add({.op = "Scan", .first_opset = 8});
+}
+
+}  // namespace winnow

@@ -1,0 +1,38 @@
+#include "winnow/session.h"
+
+#include "backend/engine.h"
+
+namespace winnow {
+
+Session::Session(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+
+Session::Session(const std::string& path, const SessionOptions& options)
+    : Session(std::make_shared<Engine>(
+          [&](const LoadOptions& load) { return load_model_file(path, load); }, options)) {}
+
+Session Session::from_bytes(std::string_view model, const SessionOptions& options,
+                            const std::string& folder) {
+  return Session(std::make_shared<Engine>(
+      [&](const LoadOptions& load) { return load_model_bytes(model, folder, load); }, options));
+}
+
+const std::vector<PortInfo>& Session::inputs() const { return engine_->inputs(); }
+const std::vector<PortInfo>& Session::outputs() const { return engine_->outputs(); }
+bool Session::uses_gpu() const { return engine_->gpu() != nullptr; }
+std::string Session::device_name() const { return uses_gpu() ? engine_->gpu()->name() : "CPU"; }
+
+std::vector<Value> Session::run(const std::vector<NamedValue>& inputs,
+                                const RunOptions& options) const {
+  return engine_->run(inputs, options);
+}
+
+Plan Session::plan(const std::vector<NamedValue>& inputs, const std::string& device) const {
+  return engine_->plan(inputs, device);
+}
+
+MemoryStats Session::memory() const { return engine_->memory(); }
+void Session::trim() const { engine_->trim(); }
+
+std::string_view version() { return WINNOW_VERSION; }
+
+}  // namespace winnow

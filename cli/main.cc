@@ -1,0 +1,179 @@
+// The command line's grammar. This is the one file that includes CLI11.
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <filesystem>
+
+#include "cli/plan.h"
+#include "cli/run.h"
+#include "cli/test.h"
+
+namespace winnow::cli {
+namespace {
+
+constexpr const char* kFooter =
+    "Exit codes: 0 done, 1 results differ, 2 bad usage, model or input, 3 device or resource "
+    "failure.";
+
+void add_common(CLI::App& app, CommonOptions& options) {
+  SessionOptions& session = options.session;
+  app.add_option("--device", session.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  app.add_option("--threads", session.threads, "CPU threads (default: one for each core)")
+      ->check(CLI::Range(0, 4096));
+
+  const auto limit = [&](const char* name, auto& value, const char* help) {
+    return app.add_option(name, value, help)->group("Limits");
+  };
+  limit("--timeout", options.timeout_seconds, "Seconds that one run may take")
+      ->check(CLI::Range(0.0, 1e9));
+  limit("--host-memory", session.limits.host_bytes, "Such as 4GiB (default: half the machine's)")
+      ->transform(CLI::AsSizeValue(false).description(""));
+  limit("--device-memory", session.limits.device_bytes, "Such as 512MiB (default: the card's)")
+      ->transform(CLI::AsSizeValue(false).description(""));
+  limit("--max-rank", session.limits.rank, "Axes of a tensor")->capture_default_str();
+  limit("--max-nodes", session.limits.nodes, "Nodes of a model")->capture_default_str();
+  limit("--max-nesting", session.limits.graph_nesting, "Subgraphs inside one another")
+      ->capture_default_str();
+  limit("--max-function-depth", session.limits.function_depth, "Functions calling functions")
+      ->capture_default_str();
+
+  const auto toggle = [&](const char* name, bool& value, const char* help) {
+    app.add_flag_callback(name, [&value, set = !value] { value = set; }, help)
+        ->group("Comparing and debugging");
+  };
+  toggle("--reference-kernels", session.reference_kernels, "Plain loops on the CPU");
+  toggle("--no-rewrites", session.rewrites, "Run the graph as the model has it");
+  toggle("--no-fusion", session.fusion, "Launch each node's own kernels");
+  toggle("--no-graphs", session.cuda_graphs, "Do not replay runs as CUDA graphs");
+  toggle("--separate-buffers", session.separate_buffers, "One allocation for each buffer");
+  app.add_option("--tune", options.tuning, "Override an entry of the tuning table")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false)
+      ->group("Comparing and debugging");
+}
+
+void add_random_inputs(CLI::App& app, ModelOptions& options) {
+  app.add_option("--shape", options.shapes, "The shape of a random input")
+      ->type_name("NAME=AxBxC")
+      ->allow_extra_args(false);
+  app.add_option("--seed", options.seed, "The seed of random inputs")->capture_default_str();
+}
+
+void add_model(CLI::App& app, ModelOptions& options) {
+  app.add_option("MODEL", options.model, "An ONNX model, binary or text")->required();
+  app.add_option("--input", options.input_files, "A .pb, .npy or .npz file")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  app.add_option("--data", options.data_folder, "A folder of input_N.pb files")->type_name("DIR");
+  add_random_inputs(app, options);
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", std::string(version()));
+    app_.footer(kFooter);
+    add_run();
+    add_plan();
+    add_test();
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kDone : kBadInput;
+    }
+    return result_;
+  }
+
+ private:
+  template <typename Command>
+  CLI::App& add(const char* name, const char* help, const char* examples, const Command& command) {
+    CLI::App& app = *app_.add_subcommand(name, help);
+    app.footer(fmt::format("Examples:\n{}", examples));
+    app.get_formatter()->enable_footer_formatting(false);
+    app.callback([this, &command] { result_ = command.execute(); });
+    return app;
+  }
+
+  void add_run() {
+    CLI::App& app = add("run", "Run a model and print its outputs",
+                        "  winnow run tail.onnx --input scores=scores.npy --output-dir out\n"
+                        "  winnow run tail.onnx --shape scores=1x80x8400 --device cuda",
+                        run_);
+    add_model(app, run_.model);
+    app.add_option("--output-dir", run_.output_folder, "Write output_N files here")->type_name("DIR");
+    app.add_option("--format", run_.format, "Of the output files")
+        ->check(CLI::IsMember({"pb", "npy"}))
+        ->capture_default_str();
+    app.add_option("--repeat", run_.repeat, "Run this many times")->check(CLI::Range(1, 1 << 30));
+    add_common(app, run_.common);
+  }
+
+  void add_plan() {
+    CLI::App& app = add("plan", "Show placement, reasons, transfers and waits; needs no GPU",
+                        "  winnow plan tail.onnx --device cuda\n"
+                        "  winnow plan tail.onnx --data test_data_set_0 --dot | dot -Tsvg > plan.svg",
+                        plan_);
+    add_model(app, plan_.model);
+    CLI::Option* json = app.add_flag("--json", plan_.json, "Print JSON");
+    app.add_flag("--dot", plan_.dot, "Print a Graphviz graph")->excludes(json);
+    add_common(app, plan_.common);
+  }
+
+  void add_test() {
+    CLI::App& app = add("test", "Run cases in ONNX's test layout",
+                        "  winnow test cases --device cuda\n"
+                        "  winnow test cases/topk_ties --exact",
+                        test_);
+    app.add_option("DIR", test_.folders, "A case, or a folder with cases below it")
+        ->required()
+        ->check(CLI::ExistingDirectory);
+    app.add_option("--rtol", test_.tolerance.relative, "Relative tolerance")->capture_default_str();
+    app.add_option("--atol", test_.tolerance.absolute, "Absolute tolerance")->capture_default_str();
+    app.add_flag("--exact", test_.exact, "Compare floats by their bits");
+    app.add_option("--repeat", test_.repeat, "Check each data set this many times")
+        ->check(CLI::Range(1, 1 << 30));
+    add_random_inputs(app, unused_inputs_);
+    add_common(app, test_.common);
+  }
+
+  CLI::App app_{"Runs ONNX models, with the selection ops on CUDA", "winnow"};
+  ExitCode result_ = kDone;
+  RunCommand run_;
+  PlanCommand plan_;
+  TestCommand test_;
+  ModelOptions unused_inputs_;  // Every command takes --shape and --seed.
+};
+
+int report(const std::exception& error, ExitCode code) {
+  std::fflush(stdout);
+  fmt::print(stderr, "winnow: {}\n", error.what());
+  return code;
+}
+
+}  // namespace
+}  // namespace winnow::cli
+
+int main(int argc, char** argv) {
+  using namespace winnow;
+  using namespace winnow::cli;
+  // A file size limit then fails the write, which is reported, instead of killing the program.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return CommandLine().execute(argc, argv);
+  } catch (const DeviceError& error) {
+    return report(error, kDeviceFailure);
+  } catch (const ResourceExhausted& error) {
+    return report(error, kDeviceFailure);
+  } catch (const Error& error) {
+    return report(error, kBadInput);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report(error, kBadInput);
+  } catch (const std::exception& error) {
+    return report(error, kDeviceFailure);
+  }
+}

@@ -1,0 +1,91 @@
+#include "cli/plan.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "cli/inputs.h"
+
+namespace winnow::cli {
+namespace {
+
+// A loop can wait thousands of times.
+constexpr std::size_t kMaxListedSegments = 20;
+
+std::string node_table(const Plan& plan) {
+  constexpr std::size_t kMaxNameWidth = 48;
+  const auto label = [](const PlannedNode& node) {
+    return std::string(2 * static_cast<std::size_t>(node.depth), ' ') + node.name;
+  };
+  std::size_t name_width = 4, op_width = 2;
+  for (const PlannedNode& node : plan.nodes) {
+    name_width = std::min(kMaxNameWidth, std::max(name_width, label(node).size()));
+    op_width = std::max(op_width, node.op.size());
+  }
+  const auto row = [&](const std::string& name, const std::string& op, const char* place,
+                       const std::string& region, const std::string& reason) {
+    return fmt::format("{:{}}  {:{}}  {:5}  {:6}  {}\n", name, name_width, op, op_width, place,
+                       region, reason);
+  };
+  std::string text = row("node", "op", "place", "region", "reason");
+  for (const PlannedNode& node : plan.nodes)
+    text += row(label(node), node.op, place_name(node.place),
+                node.region >= 0 ? std::to_string(node.region) : "", node.reason);
+  return text;
+}
+
+std::string segment_listing(const PlannedSegment& segment, std::size_t number) {
+  std::string text = fmt::format("\nSegment {}, in an arena of {} bytes\n", number, segment.arena_bytes);
+  for (const auto& [value, bytes] : segment.uploads)
+    text += fmt::format("  upload    {} ({} bytes)\n", value, bytes);
+  for (const auto& [kernel, nodes] : segment.launches)
+    text += fmt::format("  launch    {}: {}\n", kernel, fmt::join(nodes, ", "));
+  for (const auto& [value, bytes] : segment.downloads)
+    text += fmt::format("  download  {} ({} bytes)\n", value, bytes);
+  if (segment.wait_node.empty()) return text + fmt::format("  wait      {}\n", segment.wait_reason);
+  return text + fmt::format("  wait      for node '{}': {}\n", segment.wait_node, segment.wait_reason);
+}
+
+std::string summary(const Plan& plan) {
+  const auto placed = [&](Place place) {
+    return std::count_if(plan.nodes.begin(), plan.nodes.end(),
+                         [place](const PlannedNode& node) { return node.place == place; });
+  };
+  std::size_t launches = 0;
+  for (const PlannedSegment& segment : plan.segments) launches += segment.launches.size();
+  return fmt::format(
+      "\n{} nodes on the GPU, {} on the CPU, {} settled on the host; {} launches, {} waits{}\n",
+      placed(Place::kCuda), placed(Place::kCpu), placed(Place::kHost), launches,
+      plan.segments.size(), plan.replayable ? "; replayed as one CUDA graph" : "");
+}
+
+}  // namespace
+
+const char* place_name(Place place) {
+  constexpr const char* kNames[] = {"cpu", "cuda", "host"};
+  return kNames[static_cast<int>(place)];
+}
+
+std::string plan_as_text(const Plan& plan) {
+  std::string text = node_table(plan);
+  for (std::size_t i = 0; i < std::min(plan.segments.size(), kMaxListedSegments); ++i)
+    text += segment_listing(plan.segments[i], i + 1);
+  if (plan.segments.size() > kMaxListedSegments)
+    text += fmt::format("\n{} more segments; --json lists them\n",
+                        plan.segments.size() - kMaxListedSegments);
+  if (!plan.incomplete.empty())
+    text += fmt::format("\nThe plan stops early: {}. Give real inputs with --data or --input.\n",
+                        plan.incomplete);
+  return text + summary(plan);
+}
+
+ExitCode PlanCommand::execute() const {
+  SessionOptions options = common.session_options();
+  options.device = "cpu";
+  const auto [session, inputs] = load_model(model, options);
+  const Plan plan = session.plan(inputs, common.session.device);
+  fmt::print("{}", json ? plan_as_json(plan) : dot ? plan_as_dot(plan) : plan_as_text(plan));
+  return kDone;
+}
+
+}  // namespace winnow::cli

@@ -1,0 +1,14 @@
+// The executor's own kernels, for sizes that only the device knows.
+#pragma once
+
+#include "cuda_kernels/launch.h"
+
+namespace winnow {
+
+// Writes each Dim's value as an integer of `element_bytes`.
+void launch_write_sizes(const Shape& sizes, int element_bytes, DeviceRef out, Recorder& recorder);
+
+// Copies only as many bytes as there turn out to be.
+void launch_copy_prefix(const Dim& bytes, DeviceRef from, DeviceRef to, Recorder& recorder);
+
+}  // namespace winnow

@@ -1,0 +1,172 @@
+#include "graph/partition.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/errors.h"
+
+namespace winnow {
+namespace {
+
+// An input this small may be a shape, a bound or a threshold.
+constexpr int64_t kMaxParameterElements = 16;
+
+// What a value can be computed from, in rising order of cost.
+enum class Origin : uint8_t { kShapes, kParameters, kData };
+
+bool is_parameter(const ValueType& type) {
+  if (type.kind != ValueKind::kTensor || !type.shape) return false;
+  int64_t elements = 1;
+  for (const DeclaredDim& dim : *type.shape) {
+    if (dim.length < 0 || dim.length > kMaxParameterElements) return false;
+    elements *= dim.length;
+    if (elements > kMaxParameterElements) return false;
+  }
+  return true;
+}
+
+// A larger constant is a weight, and what is computed from it belongs on the GPU.
+bool is_small_constant(const ValueInfo& value) {
+  constexpr int64_t kMaxBytes = 16 << 10;
+  return value.constant && value.constant->kind() == ValueKind::kTensor &&
+         value.constant->tensor().bytes() <= kMaxBytes;
+}
+
+class Partitioner {
+ public:
+  Partitioner(const Model& model, const std::function<Capability(const Node&)>& query)
+      : model_(model),
+        query_(query),
+        origins_(model.values.size(), Origin::kData),
+        needed_on_host_(model.values.size()) {}
+
+  Partition run() {
+    for (std::size_t id = 0; id < model_.values.size(); ++id)
+      if (is_small_constant(model_.values[id])) origins_[id] = Origin::kShapes;
+    for (std::size_t i = 0; i < model_.inputs.size(); ++i)
+      if (is_parameter(model_.inputs[i].type))
+        origins_[model_.main.inputs[i]] = Origin::kParameters;
+
+    trace_origins(model_.main);
+    // Backwards, so that each node knows whether the host needs its outputs.
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) place(*entry);
+    form_regions();
+
+    for (const ValueId input : model_.main.inputs)
+      result_.host_inputs.push_back(needed_on_host_[input]);
+    return std::move(result_);
+  }
+
+ private:
+  struct Entry {
+    const Node* node;
+    Capability capability;
+    Origin origin;
+    bool has_subgraph;
+  };
+
+  void trace_origins(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      Entry entry{&node, query_(node), Origin::kShapes, false};
+      for (const Attribute& attribute : node.attributes) {
+        const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
+        if (body == nullptr) continue;
+        entry.has_subgraph = true;
+        if (node.op == "Loop" && !(*body)->inputs.empty())
+          origins_[(*body)->inputs.front()] = Origin::kShapes;  // The iteration number.
+        trace_origins(**body);
+      }
+      for (std::size_t i = 0; i < node.inputs.size(); ++i)
+        if (node.inputs[i] != kNoValue && entry.capability.uses[i] != InputUse::kShape)
+          entry.origin = std::max(entry.origin, origins_[node.inputs[i]]);
+      if (entry.has_subgraph || entry.capability.random) entry.origin = Origin::kData;
+      for (const ValueId output : node.outputs)
+        if (output != kNoValue) origins_[output] = entry.origin;
+      entries_.push_back(std::move(entry));
+    }
+  }
+
+  Placement choose(const Entry& entry) const {
+    if (entry.has_subgraph) return {Place::kHost, "control flow; its body is placed node by node"};
+    if (entry.origin == Origin::kShapes) return {Place::kHost, "depends only on shapes and constants"};
+    const auto& outputs = entry.node->outputs;
+    const bool needed = std::any_of(outputs.begin(), outputs.end(), [&](ValueId output) {
+      return output != kNoValue && needed_on_host_[output];
+    });
+    if (needed && entry.origin == Origin::kParameters)
+      return {Place::kHost, "computes a parameter that the host needs"};
+    if (!entry.capability.gpu_refusal.empty()) return {Place::kCpu, entry.capability.gpu_refusal};
+    return {Place::kCuda, "has a CUDA kernel"};
+  }
+
+  void place(const Entry& entry) {
+    const Node& node = *entry.node;
+    const Placement& placement = result_.nodes[&node] = choose(entry);
+    const bool computed_on_host = placement.place == Place::kHost && !entry.has_subgraph;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const InputUse use = entry.capability.uses[i];
+      if (node.inputs[i] == kNoValue || use == InputUse::kShape) continue;
+      if (use == InputUse::kHost || computed_on_host) needed_on_host_[node.inputs[i]] = true;
+    }
+  }
+
+  template <typename Visit>
+  void for_each_gpu_input(const Visit& visit) {
+    for (std::size_t at = 0; at < entries_.size(); ++at) {
+      const Entry& entry = entries_[at];
+      if (result_.nodes[entry.node].place != Place::kCuda) continue;
+      for (std::size_t i = 0; i < entry.node->inputs.size(); ++i)
+        if (entry.node->inputs[i] != kNoValue && entry.capability.uses[i] == InputUse::kData)
+          visit(static_cast<int>(at), entry.node->inputs[i]);
+    }
+  }
+
+  // A region is a connected component of the GPU's nodes, found by union and find.
+  void form_regions() {
+    std::vector<int> producers(model_.values.size(), -1);
+    for (std::size_t at = 0; at < entries_.size(); ++at)
+      if (result_.nodes[entries_[at].node].place == Place::kCuda)
+        for (const ValueId output : entries_[at].node->outputs)
+          if (output != kNoValue) producers[output] = static_cast<int>(at);
+
+    std::vector<int> parents(entries_.size());
+    std::iota(parents.begin(), parents.end(), 0);
+    const auto root = [&](int at) {
+      while (parents[at] != at) at = parents[at] = parents[parents[at]];
+      return at;
+    };
+    for_each_gpu_input([&](int at, ValueId input) {
+      if (producers[input] >= 0) parents[root(at)] = root(producers[input]);
+    });
+
+    std::vector<int> regions(entries_.size(), -1);
+    for (std::size_t at = 0; at < entries_.size(); ++at) {
+      Placement& placement = result_.nodes[entries_[at].node];
+      if (placement.place != Place::kCuda) continue;
+      int& region = regions[root(static_cast<int>(at))];
+      if (region < 0) {
+        region = static_cast<int>(result_.region_inputs.size());
+        result_.region_inputs.emplace_back();
+      }
+      placement.region = region;
+    }
+    for_each_gpu_input([&](int at, ValueId input) {
+      if (producers[input] < 0) result_.region_inputs[regions[root(at)]].push_back(input);
+    });
+  }
+
+  const Model& model_;
+  const std::function<Capability(const Node&)>& query_;
+  std::vector<Origin> origins_;
+  std::vector<bool> needed_on_host_;
+  std::vector<Entry> entries_;  // A subgraph's nodes come before the node that holds it.
+  Partition result_;
+};
+
+}  // namespace
+
+Partition partition(const Model& model, const std::function<Capability(const Node&)>& query) {
+  return Partitioner(model, query).run();
+}
+
+}  // namespace winnow

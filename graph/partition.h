@@ -1,0 +1,46 @@
+// Decides where each node runs, from types and structure alone. A run may still move a node: to
+// the host if its inputs turn out to be known, or to the CPU if its region is small.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/ir.h"
+#include "winnow/plan.h"
+
+namespace winnow {
+
+enum class InputUse : std::uint8_t {
+  kData,   // Read where the node runs.
+  kHost,   // Read by the shape rule.
+  kShape,  // Only its type and shape matter.
+};
+
+// What the backend can do with a node.
+struct Capability {
+  std::string gpu_refusal;  // Empty where a CUDA kernel takes it.
+  std::vector<InputUse> uses;
+  bool random = false;
+};
+
+struct Placement {
+  Place place = Place::kCpu;
+  std::string reason;
+  int region = -1;
+};
+
+struct Partition {
+  std::unordered_map<const Node*, Placement> nodes;  // Subgraphs included.
+
+  // For each region, the values that it reads and does not compute: its uploads and weights.
+  std::vector<std::vector<ValueId>> region_inputs;
+
+  // For each of the model's inputs, whether the host needs its elements to plan a run.
+  std::vector<bool> host_inputs;
+};
+
+Partition partition(const Model& model, const std::function<Capability(const Node&)>& query);
+
+}  // namespace winnow
