@@ -10,6 +10,11 @@ constexpr TuningEntry kTable[] = {
     // Gathers and scatters.
 
     // Slices and other layout changes.
+    {"layout_max_blocks", 4096, "The most blocks of a layout kernel; beyond that, blocks loop"},
+    {"slice_min_shifted_row_bytes", 256,
+     "Shorter misaligned or reversed rows are read unit by unit, not as shifted vectors"},
+    {"transpose_min_tiled_extent", 16,
+     "A transpose goes through shared memory if both axes are at least this long"},
 
     // TopK and NonMaxSuppression.
 

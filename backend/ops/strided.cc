@@ -1,0 +1,248 @@
+// Ops whose outputs are strided views of their first input.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "backend/ops/layout.h"
+#include "cpu_kernels/reference/layout.h"
+#include "cpu_kernels/tuned/layout.h"
+#include "cuda_kernels/layout.h"
+
+namespace winnow {
+namespace {
+
+// One output: the elements of `view`, under `shape`.
+struct ViewOutput {
+  Shape shape;
+  StridedView view;
+};
+
+using ViewOutputs = std::vector<ViewOutput>;
+
+// Counts a negative bound from the end. Bounds such as INT64_MIN are cut short first.
+Dim from_start(const Dim& bound, const Dim& length) {
+  if (bound >= 0) return min(bound, length.capacity());
+  return max(bound, -length.capacity() - 1) + length;
+}
+
+void slice_axis(StridedView& view, int axis, const Dim& start, const Dim& end, int64_t step) {
+  const Dim length = view.extents[axis];
+  Dim first = max(from_start(start, length), 0);
+  Dim distance = 0;
+  if (step > 0) {
+    // A start past the end gives no elements, so it needs no clamp, and the offset stays known.
+    distance = min(from_start(end, length), length) - first;
+  } else {
+    first = min(first, length - 1);
+    distance = first - max(from_start(end, length), -1);
+  }
+  // Any step as long as the axis takes one element, and this one cannot overflow a stride.
+  const int64_t longest = std::max<int64_t>(length.capacity(), 1);
+  step = std::clamp(step, -longest, longest);
+  view.extents[axis] = ceil_div(max(distance, 0), std::abs(step));
+  if (view.extents[axis].capacity() > 0) view.offset = view.offset + first * view.strides[axis];
+  view.strides[axis] = view.strides[axis] * step;
+}
+
+ViewOutputs plan_slice(const OpCall& call) {
+  StridedView view = dense_view(call.shape(0));
+  const Shape starts = call.dims(1);
+  const Shape ends = call.dims(2);
+  const std::vector<int> axes = axes_or_leading(call, 3, std::ssize(starts), view.rank());
+  const Extents steps = call.has_input(4) ? call.integers(4) : Extents(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
+    throw invalid("starts, ends, axes and steps differ in length: {}, {}, {} and {}", starts.size(),
+                  ends.size(), axes.size(), steps.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (steps[i] == 0) throw invalid("the step along axis {} is 0", axes[i]);
+    slice_axis(view, axes[i], starts[i], ends[i], steps[i]);
+  }
+  return {{view.extents, view}};
+}
+
+ViewOutputs plan_transpose(const OpCall& call) {
+  const StridedView x = dense_view(call.shape(0));
+  Extents perm = call.node().integers("perm");
+  if (perm.empty()) {
+    perm.resize(x.rank());
+    std::iota(perm.rbegin(), perm.rend(), 0);
+  }
+  if (std::ssize(perm) != x.rank())
+    throw invalid("perm {} does not fit shape {}", to_string(perm), to_string(x.extents));
+  const StridedView view = permuted(x, distinct_axes(perm, x.rank()));
+  return {{view.extents, view}};
+}
+
+ViewOutputs plan_expand(const OpCall& call) {
+  const StridedView x = dense_view(call.shape(0));
+  const Shape shape = broadcast(x.extents, lengths_in(call, 1));
+  StridedView view{shape, Shape(shape.size(), 0)};
+  const int added = view.rank() - x.rank();
+  for (int axis = 0; axis < x.rank(); ++axis)
+    if (!provably_equal(x.extents[axis], 1)) view.strides[added + axis] = x.strides[axis];
+  return {{shape, view}};
+}
+
+ViewOutputs plan_tile(const OpCall& call) {
+  const StridedView x = dense_view(call.shape(0));
+  const Shape repeats = lengths_in(call, 1);
+  if (std::ssize(repeats) != x.rank())
+    throw invalid("repeats {} do not fit shape {}", to_string(repeats), to_string(x.extents));
+  ViewOutput output;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    output.shape.push_back(repeats[axis] * x.extents[axis]);
+    output.view.add_axis(repeats[axis], 0);
+    output.view.add_axis(x.extents[axis], x.strides[axis]);
+  }
+  return {output};
+}
+
+// Equal parts, of which the last may be shorter from opset 18 on.
+Shape even_lengths(const Node& node, const Dim& length, int parts) {
+  if (const int64_t asked = node.integer("num_outputs", parts); asked != parts)
+    throw invalid("num_outputs is {}, but the node has {} outputs", asked, parts);
+  Shape lengths(parts, ceil_div(length, parts));
+  lengths.back() = length - lengths.front() * (parts - 1);
+  if (lengths.back() < 0 || (node.opset < 18 && lengths.back() != lengths.front()))
+    throw invalid("an axis of length {} does not split into {} equal parts", length, parts);
+  return lengths;
+}
+
+ViewOutputs plan_split(const OpCall& call) {
+  const Shape x = call.shape(0);
+  const int axis = normalize_axis(call.node().integer("axis", 0), std::ssize(x));
+  const int parts = call.output_count();
+  Shape lengths = call.has_input(1) ? lengths_in(call, 1) : Shape{};
+  if (lengths.empty()) lengths = even_lengths(call.node(), x[axis], parts);
+  if (std::ssize(lengths) != parts)
+    throw invalid("split {} does not fit the node's {} outputs", to_string(lengths), parts);
+  ViewOutputs outputs;
+  for (const StridedView& view : split_views(x, axis, lengths))
+    outputs.push_back({view.extents, view});
+  return outputs;
+}
+
+// An NCHW input, and the side of the blocks that move between depth and space.
+struct BlockedImages {
+  Dim batch, channels, height, width;
+  int64_t side;
+};
+
+BlockedImages blocked_images(const OpCall& call) {
+  const Shape x = call.shape(0);
+  const int64_t side = call.node().integer("blocksize");
+  if (x.size() != 4) throw invalid("the input must have rank 4, but has shape {}", to_string(x));
+  if (side < 1) throw invalid("blocksize {} is not positive", side);
+  return {x[0], x[1], x[2], x[3], side};
+}
+
+Dim divide_exactly(const Dim& length, int64_t by, std::string_view what) {
+  const Dim quotient = length / by;
+  if (quotient * by != length) throw invalid("{} {} is not a multiple of {}", what, length, by);
+  return quotient;
+}
+
+ViewOutputs plan_depth_to_space(const OpCall& call) {
+  const auto [batch, channels, height, width, side] = blocked_images(call);
+  const Dim depth = divide_exactly(channels, checked_mul(side, side), "depth");
+  const Shape shape = {batch, depth, height * side, width * side};
+  const std::string_view mode = call.node().text("mode", "DCR");
+  if (mode == "DCR")
+    return {{shape, permuted(dense_view({batch, side, side, depth, height, width}),
+                             std::array{0, 3, 4, 1, 5, 2})}};
+  if (mode == "CRD")
+    return {{shape, permuted(dense_view({batch, depth, side, side, height, width}),
+                             std::array{0, 1, 4, 2, 5, 3})}};
+  throw invalid("mode '{}' is neither DCR nor CRD", mode);
+}
+
+ViewOutputs plan_space_to_depth(const OpCall& call) {
+  const auto [batch, channels, height, width, side] = blocked_images(call);
+  const Dim rows = divide_exactly(height, side, "height");
+  const Dim columns = divide_exactly(width, side, "width");
+  const StridedView blocks = dense_view({batch, channels, rows, side, columns, side});
+  return {{{batch, channels * side * side, rows, columns},
+           permuted(blocks, std::array{0, 3, 5, 1, 2, 4})}};
+}
+
+void set_outputs(CpuCall& call, const ViewOutputs& outputs) {
+  for (int i = 0; i < std::ssize(outputs); ++i)
+    if (call.wants_output(i))
+      call.set_output(
+          i, take_view(call, call.input(0), outputs[i].view, to_extents(outputs[i].shape)));
+}
+
+[[maybe_unused]] void set_outputs(CudaCall& call, const ViewOutputs& outputs) {
+  const DType type = call.type(0);
+  const int element_bytes = dtype_size(type);
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (!call.wants_output(i)) continue;
+    const auto& [shape, view] = outputs[i];
+    if (capacity(shape) == 0) {
+      call.output(i, type, shape);
+    } else if (view.offset.is_known() && is_contiguous(view)) {
+      call.set_output(i, {type, shape, call.input(0).data + view.offset.value() * element_bytes});
+    } else {
+      const DeviceRef x = call.input(0).data;
+      launch_strided_copy(view, element_bytes, x, call.output(i, type, shape).data,
+                          call.recorder());
+    }
+  }
+}
+
+using ViewRule = ViewOutputs (*)(const OpCall&);
+
+template <ViewRule kRule, typename Call>
+void run_views(Call& call) {
+  set_outputs(call, kRule(call));
+}
+
+template <ViewRule kRule>
+OpDef view_op(std::string_view name) {
+  return {.op = name,
+          .cpu = run_views<kRule, CpuCall>,
+          .cuda = on_cuda(run_views<kRule, CudaCall>),
+          .host_inputs = InputSet::from(1),
+          .moved_inputs = {0}};
+}
+
+}  // namespace
+
+std::vector<StridedView> split_views(const Shape& shape, int axis, const Shape& lengths) {
+  if (std::accumulate(lengths.begin(), lengths.end(), Dim(0)) != shape[axis])
+    throw invalid("split {} does not add up to {}, the length of axis {}", to_string(lengths),
+                  shape[axis], axis);
+  std::vector<StridedView> views;
+  StridedView view = dense_view(shape);
+  for (const Dim& length : lengths) {
+    if (!views.empty()) view.offset = view.offset + view.extents[axis] * view.strides[axis];
+    view.extents[axis] = length;
+    views.push_back(view);
+  }
+  return views;
+}
+
+Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extents extents) {
+  if (element_count(extents) == 0) return call.allocate(x.type(), std::move(extents));
+  if (!call.wants_reference() && is_contiguous(view))
+    return x.view(std::move(extents), view.offset.value());
+  Tensor y = call.allocate(x.type(), std::move(extents));
+  if (call.wants_reference() || x.type() == DType::kString) {
+    strided_copy_reference(view, x, y);
+  } else {
+    strided_copy_tuned(view, x, y, call.threads());
+  }
+  return y;
+}
+
+void register_strided(OpTable& table) {
+  table.add(view_op<plan_slice>("Slice"));
+  table.add(view_op<plan_transpose>("Transpose"));
+  table.add(view_op<plan_expand>("Expand"));
+  table.add(view_op<plan_tile>("Tile"));
+  table.add(view_op<plan_split>("Split"));
+  table.add(view_op<plan_depth_to_space>("DepthToSpace"));
+  table.add(view_op<plan_space_to_depth>("SpaceToDepth"));
+}
+
+}  // namespace winnow
