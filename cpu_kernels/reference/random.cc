@@ -1,0 +1,104 @@
+#include "cpu_kernels/reference/random.h"
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <numbers>
+#include <random>
+
+#include "core/errors.h"
+#include "cpu_kernels/reference/cast.h"
+
+namespace winnow {
+namespace {
+
+double read_real(const Tensor& from, int64_t at) {
+  double value = 0;
+  read_reals(from, at, {&value, 1});
+  return value;
+}
+
+void write_real(double value, Tensor& to, int64_t at) { write_reals({&value, 1}, to, at); }
+
+// Turns log-probabilities into running totals of weights. Those of NaN and -inf are 0.
+void accumulate_weights(std::span<double> row) {
+  double top = -HUGE_VAL, total = 0;
+  for (const double logit : row) top = std::max(top, logit);
+  for (double& entry : row) {
+    if (entry > -HUGE_VAL) total += entry == top ? 1 : std::exp(entry - top);
+    entry = total;
+  }
+}
+
+}  // namespace
+
+// The standard library's distributions differ between implementations; its engines do not.
+class RandomStream::Engine {
+ public:
+  explicit Engine(uint32_t seed) : words_(seed) {}
+
+  // 53 random bits, in [0, 1).
+  double uniform() {
+    const uint64_t high = words_() >> 5, low = words_() >> 6;
+    return static_cast<double>(high << 26 | low) * 0x1p-53;
+  }
+
+  // By the Box-Muller transform.
+  double normal() {
+    const double radius = std::sqrt(-2 * std::log1p(-uniform()));
+    return radius * std::cos(2 * std::numbers::pi * uniform());
+  }
+
+  std::mutex mutex;
+
+ private:
+  std::mt19937 words_;
+};
+
+RandomStream::RandomStream(std::optional<uint32_t> seed)
+    : engine_(std::make_unique<Engine>(seed ? *seed : std::random_device{}())) {}
+
+RandomStream::~RandomStream() = default;
+
+void RandomStream::fill_uniform(double low, double high, Tensor& y) {
+  const std::lock_guard lock(engine_->mutex);
+  for (int64_t at = 0; at < y.size(); ++at) {
+    write_real(low + (high - low) * engine_->uniform(), y, at);
+    // The least value gets only half its share from rounding to nearest, so this evens that out.
+    if (low < high && read_real(y, at) >= high) write_real(low, y, at);
+  }
+}
+
+void RandomStream::fill_normal(double mean, double deviation, Tensor& y) {
+  const std::lock_guard lock(engine_->mutex);
+  for (int64_t at = 0; at < y.size(); ++at) write_real(mean + deviation * engine_->normal(), y, at);
+}
+
+void RandomStream::drop_out(const Tensor& x, double ratio, Tensor& y, std::span<bool> kept) {
+  const std::lock_guard lock(engine_->mutex);
+  for (int64_t at = 0; at < x.size(); ++at) {
+    kept[at] = engine_->uniform() >= ratio;
+    write_real(kept[at] ? read_real(x, at) / (1 - ratio) : 0, y, at);
+  }
+}
+
+void RandomStream::draw_classes(const Tensor& logits, Tensor& samples, CpuContext& context) {
+  if (samples.size() == 0) return;
+  const int64_t rows = logits.extents()[0], classes = logits.extents()[1];
+  const int64_t draws = samples.extents()[1];
+  Scratch<double> scratch(context, classes);
+  const std::span<double> totals = scratch.span();
+  const std::lock_guard lock(engine_->mutex);
+  for (int64_t row = 0; row < rows; ++row) {
+    read_reals(logits, row * classes, totals);
+    accumulate_weights(totals);
+    if (totals.empty() || totals.back() == 0) throw invalid("row {} has no possible class", row);
+    for (int64_t draw = 0; draw < draws; ++draw) {
+      const double point = engine_->uniform() * totals.back();
+      const auto chosen = std::upper_bound(totals.begin(), totals.end() - 1, point);
+      write_real(static_cast<double>(chosen - totals.begin()), samples, row * draws + draw);
+    }
+  }
+}
+
+}  // namespace winnow
