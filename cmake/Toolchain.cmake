@@ -16,7 +16,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-sign-compare;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-ffunction-sections>")
 # RUNPATH, unlike RPATH, lets LD_LIBRARY_PATH choose the CUDA runtime.
-add_link_options("$<HOST_LINK:LINKER:--enable-new-dtags,--gc-sections>")
+add_link_options(LINKER:--enable-new-dtags LINKER:--gc-sections)
 
 set(WINNOW_HAS_CUDA OFF)
 if(WINNOW_CUDA)

@@ -15,3 +15,25 @@ target_link_libraries(winnow_tests PRIVATE winnow_backend GTest::gmock GTest::gt
 # Tests compile several times faster so, and spend their time in the library anyway.
 target_compile_options(winnow_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set_source_files_properties(support/tensors.cc PROPERTIES COMPILE_OPTIONS -O1)
+
+if(WINNOW_HAS_CUDA)
+  set(with_gpu ${CMAKE_CURRENT_SOURCE_DIR}/support/with_gpu.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()
+set(shards 4)
+foreach(shard RANGE 1 ${shards})
+  add_test(NAME unit_${shard} COMMAND ${with_gpu} $<TARGET_FILE:winnow_tests> --gtest_brief=1)
+  math(EXPR index "${shard} - 1")
+  set_tests_properties(unit_${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
+endforeach()
+
+# Each Python file is a test of its own, so that ctest runs them side by side.
+set(Python_FIND_STRATEGY LOCATION)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+list(FILTER python_tests EXCLUDE REGEX "^(gpusim|pretrained)/")
+foreach(file IN LISTS python_tests)
+  add_test(NAME ${file} COMMAND Python::Interpreter -m pytest tests/${file}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${file} PROPERTIES ENVIRONMENT WINNOW_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endforeach()

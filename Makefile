@@ -1,0 +1,57 @@
+# Set-up and everyday commands. With your own dependencies, use CMake's presets instead.
+DEPS ?= $(CURDIR)/.deps
+JOBS ?= $(shell nproc)
+CMAKE_ARGS ?=
+
+ENV := $(DEPS)/env
+LINT_ENV := $(DEPS)/lint
+PYTHON := $(ENV)/bin/python
+CMAKE := $(ENV)/bin/cmake
+CONFIGURE = $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(ENV)" \
+  -DCMAKE_MAKE_PROGRAM="$(ENV)/bin/ninja" -DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
+  -DCMAKE_CUDA_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(CMAKE_ARGS)
+
+export PATH := $(PATH):/usr/local/cuda/bin
+export CCACHE_DIR ?= $(DEPS)/ccache
+export CCACHE_BASEDIR ?= $(CURDIR)
+export CCACHE_DEPEND := 1
+
+.PHONY: build demo test lint format gpu-bundle configure prerequisites clean
+
+build: configure
+	$(CMAKE) --build build -j $(JOBS)
+
+demo: configure
+	$(CMAKE) --build build -j $(JOBS) --target winnow_demo
+	build/bin/winnow_demo
+
+test: build
+	$(ENV)/bin/ctest --test-dir build -j $(JOBS) --output-on-failure
+
+lint: configure $(LINT_ENV)/.installed
+	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --jobs $(JOBS)
+
+format: $(ENV)/.installed $(LINT_ENV)/.installed
+	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --fix
+
+gpu-bundle: $(ENV)/.installed | prerequisites
+	$(CONFIGURE) --preset bundle
+	$(CMAKE) --build build-bundle -j $(JOBS)
+	$(PYTHON) scripts/gpu_bundle.py build-bundle dist/gpu-bundle
+
+configure: $(ENV)/.installed | prerequisites
+	$(CONFIGURE) --preset default
+
+prerequisites:
+	@scripts/check_prerequisites.sh
+
+$(ENV)/.installed: environment.yml | prerequisites
+	micromamba create --yes --quiet --prefix "$(ENV)" --file $<
+	touch "$@"
+
+$(LINT_ENV)/.installed: environment-lint.yml | prerequisites
+	micromamba create --yes --quiet --prefix "$(LINT_ENV)" --file $<
+	touch "$@"
+
+clean:
+	rm -rf build build-* dist

@@ -1,0 +1,67 @@
+"""ONNX's own backend tests, read from the installed package."""
+
+import re
+from pathlib import Path
+
+import onnx
+import pytest
+from programs import DEVICES, HAS_CUDA, winnow
+
+DATA = Path(onnx.__file__).parent / "backend/test/data"
+SUITES = ["node", "simple", "pytorch-converted", "pytorch-operator"]
+TOLERANCE = ["--rtol", "1e-3", "--atol", "1e-7"]
+
+NAMED_OPS = {
+    *("Gather", "GatherND", "ScatterND", "TopK", "NonMaxSuppression", "CumSum", "Slice"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Not"),
+    *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"),
+}
+
+
+def known_failures():
+    lines = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
+    return {line.split(":")[0] for line in lines if line and not line.startswith("#")}
+
+
+@pytest.fixture(scope="module")
+def verdicts():
+    """For each device, from a case's name to whether it passed and the details."""
+
+    def run(device):
+        result = winnow("test", *(DATA / suite for suite in SUITES), *TOLERANCE, device=device)
+        assert result.returncode in (0, 1), result.stdout[-500:] + result.stderr
+        lines = re.findall(r"^(PASS|FAIL) (.+?): (.*)$", result.stdout, re.MULTILINE)
+        return {
+            str(Path(folder).relative_to(DATA)): (verdict == "PASS", details)
+            for verdict, folder, details in lines
+        }
+
+    return {device: run(device) for device in DEVICES}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_only_the_known_cases_fail(verdicts, device):
+    cases = verdicts[device]
+    assert len(cases) == sum(len(list((DATA / suite).glob("*/model.onnx"))) for suite in SUITES)
+    failures = {name: details for name, (passed, details) in cases.items() if not passed}
+    known = known_failures()
+    assert {name: details for name, details in failures.items() if name not in known} == {}
+    assert known - set(failures) == set(), "these pass now: take them off the list"
+
+
+@pytest.mark.skipif(not HAS_CUDA, reason="built without CUDA")
+def test_the_named_ops_really_launch_kernels(verdicts):
+    checked = 0
+    for path in sorted((DATA / "node").glob("*/model.onnx")):
+        graph = onnx.load(path).graph
+        ops = {node.op_type for node in graph.node}
+        types = {value.type.tensor_type.elem_type for value in graph.input}
+        if not ops <= NAMED_OPS or onnx.TensorProto.STRING in types:
+            continue
+        passed, details = verdicts["cuda"][f"node/{path.parent.name}"]
+        assert passed, path.parent.name
+        on_gpu, on_cpu, launches = map(int, re.findall(r"\d+", details)[1:4])
+        assert (on_gpu, on_cpu) == (len(graph.node), 0), path.parent.name
+        assert launches > 0 or ops == {"Slice"}, path.parent.name
+        checked += 1
+    assert checked > 100
