@@ -109,6 +109,7 @@ template <typename T>
 WINNOW_HOST_DEVICE T from_extreme_key(Word<T> key, bool least) {
   const Word<T> rising = least ? ~key : key;
   if constexpr (kIsReal<T>) {
+    if (key == ~Word<T>(0)) return T(bits_as<Wide<T>>(key >> 1));  // The one NaN, with no sign.
     return T(bits_as<Wide<T>>(rising >= kTopBit<T> ? rising ^ kTopBit<T> : ~rising));
   } else {
     return T(rising ^ (kHasSign<T> ? kTopBit<T> : 0));

@@ -13,6 +13,14 @@ inline constexpr int kConcatInputsPerLaunch = 32;
 void launch_strided_copy(const StridedView& view, int element_bytes, DeviceRef x, DeviceRef y,
                          Recorder& recorder);
 
+// The same into new scratch, for a kernel that needs its input dense.
+inline DeviceRef copy_to_scratch(const StridedView& view, DType type, DeviceRef x,
+                                 Recorder& recorder) {
+  const DeviceRef copy = recorder.scratch(capacity(view.extents) * dtype_size(type));
+  if (capacity(view.extents) > 0) launch_strided_copy(view, dtype_size(type), x, copy, recorder);
+  return copy;
+}
+
 // Inputs beyond kConcatInputsPerLaunch are first joined in groups, with a launch for each.
 void launch_concat(const ConcatPlan& plan, int element_bytes, std::span<const DeviceRef> inputs,
                    DeviceRef y, Recorder& recorder);

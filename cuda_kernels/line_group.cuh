@@ -27,6 +27,8 @@ struct LineGroup {
   int stride = 1;
   bool idle = false;
 
+  __device__ static int log2(int power_of_two) { return 31 - __clz(power_of_two); }
+
   __device__ int rank() const { return threadIdx.x >> log2(stride) & (threads - 1); }
 
   // Which of the block's groups this is, and how many there are.
@@ -94,7 +96,6 @@ struct LineGroup {
   static constexpr int kMaxSharedStates = 256;
   static constexpr int kMaxStateWords = 2;
 
-  __device__ static int log2(int power_of_two) { return 31 - __clz(power_of_two); }
   __device__ int span() const { return threads * stride; }
   __device__ int warps() const { return span() / kLanes; }
   __device__ int column() const { return threadIdx.x & (stride - 1); }

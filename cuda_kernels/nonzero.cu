@@ -135,7 +135,7 @@ class IndexWriter {
 };
 
 template <typename Element>
-__global__ void __launch_bounds__(kOneBlockThreads)
+__global__ void __launch_bounds__(kOneBlockThreads, 1)
     nonzero_one_block(Input input, const Element* x, Dim count, int64_t* indices, Run run) {
   __shared__ uint32_t marks[kOneBlockMaxWords];
   const int size = input.size(run);

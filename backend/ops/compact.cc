@@ -2,9 +2,9 @@
 #include "cpu_kernels/reference/compact.h"
 
 #include "backend/op.h"
-#include "core/fault.h"
-#include "cpu_kernels/reference/rearrange.h"
+#include "cpu_kernels/reference/indexing.h"
 #include "cuda_kernels/nonzero.h"
+#include "cuda_kernels/unique.h"
 
 namespace winnow {
 namespace {
@@ -20,6 +20,23 @@ struct Selection {
     Shape result = shape;
     result[axis] = count;
     return result;
+  }
+
+  // A Gather of `count` slices.
+  IndexPlan gathering(DType type, const Dim& count) const {
+    const auto [outer, length, inner] = slices();
+    IndexPlan plan{.type = type,
+                   .row_elements = inner,
+                   .data_rows = outer * length,
+                   .items = outer * count,
+                   .tuples = count,
+                   .positions = {{count, 0}},
+                   .indexed = {{length, 1}},
+                   .slabs = outer,
+                   .items_per_slab = count,
+                   .rows_per_slab = length};
+    if (!provably_equal(outer, 1)) plan.positions.insert(plan.positions.begin(), {outer, length});
+    return plan;
   }
 };
 
@@ -42,7 +59,7 @@ UniquePlan plan_unique(const OpCall& call, const Selection& selection) {
 // Makes output 0 of the selected slices of input 0.
 void select_cpu(CpuCall& call, const Selection& selection, const Tensor& positions) {
   Tensor y = call.output(0, call.type(0), selection.keeping(positions.size()));
-  take_slices(selection.slices(), call.input(0), positions.values<int64_t>(), y);
+  gather_reference(selection.gathering(y.type(), positions.size()), call.input(0), positions, y);
 }
 
 void nonzero_cpu(CpuCall& call) { call.set_output(0, nonzero_reference(call.input(0), call)); }
@@ -57,10 +74,7 @@ void nonzero_cuda(CudaCall& call) {
 
 void compress_cpu(CpuCall& call) {
   const Selection selection = plan_compress(call);
-  const Tensor positions = nonzero_reference(call.input(1), call);
-  for (int64_t i = 0; i < positions.size(); ++i)
-    checked_index(positions.values<int64_t>()[i], selection.shape[selection.axis].value(), i);
-  select_cpu(call, selection, positions);
+  select_cpu(call, selection, nonzero_reference(call.input(1), call));
 }
 
 void unique_cpu(CpuCall& call) {
@@ -72,12 +86,31 @@ void unique_cpu(CpuCall& call) {
   call.set_output(3, unique.counts);
 }
 
+void unique_cuda(CudaCall& call) {
+  const Selection selection = plan_selection(call);
+  const UniquePlan plan = plan_unique(call, selection);
+  if (!fits_unique_kernels(plan))
+    CudaCall::decline("its slices are too large, or too many, to sort on the GPU");
+  const Dim count = call.new_count(plan.slices.length.capacity());
+  const auto integers = [&](int output, const Dim& length) {
+    if (!call.wants_output(output)) return DeviceRef{};
+    return call.output(output, DType::kInt64, {length}).data;
+  };
+  launch_unique(plan,
+                {.x = call.input(0).data,
+                 .values = call.output(0, plan.type, selection.keeping(count)).data,
+                 .first_positions = integers(1, count),
+                 .inverse = integers(2, plan.slices.length),
+                 .counts = integers(3, count)},
+                count, call.recorder());
+}
+
 }  // namespace
 
 void register_compact(OpTable& table) {
   table.add({.op = "NonZero", .first_opset = 9, .cpu = nonzero_cpu, .cuda = on_cuda(nonzero_cuda)});
   table.add({.op = "Compress", .first_opset = 9, .cpu = compress_cpu});
-  table.add({.op = "Unique", .first_opset = 11, .cpu = unique_cpu});
+  table.add({.op = "Unique", .first_opset = 11, .cpu = unique_cpu, .cuda = on_cuda(unique_cuda)});
 }
 
 }  // namespace winnow

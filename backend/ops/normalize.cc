@@ -3,10 +3,12 @@
 
 #include <algorithm>
 
-#include "backend/op.h"
+#include "backend/ops/layout.h"
 #include "core/dispatch.h"
-#include "cpu_kernels/reference/rearrange.h"
 #include "cpu_kernels/reference/reduce.h"
+#include "cpu_kernels/tuned/normalize.h"
+#include "cuda_kernels/layout.h"
+#include "cuda_kernels/normalize.h"
 
 namespace winnow {
 namespace {
@@ -29,7 +31,15 @@ SoftmaxPlan plan_softmax(const OpCall& call) {
 void softmax_cpu(CpuCall& call) {
   const SoftmaxPlan plan = plan_softmax(call);
   Tensor y = call.output(0, plan.type, call.shape(0));
-  softmax_reference(plan, call.input(0), y);
+  if (call.wants_reference() || plan.type != DType::kFloat32)
+    return softmax_reference(plan, call.input(0), y);
+  softmax_tuned(plan, call.input(0), y, call.threads());
+}
+
+void softmax_cuda(CudaCall& call) {
+  const SoftmaxPlan plan = plan_softmax(call);
+  const DeviceTensor x = call.input(0);
+  launch_softmax(plan, x.data, call.output(0, plan.type, x.shape).data, call.recorder());
 }
 
 void hardmax_cpu(CpuCall& call) {
@@ -84,13 +94,8 @@ Tensor affine_operand(CpuCall& call, int input, bool per_row) {
   if (!call.has_input(input)) return {};
   const Tensor& operand = call.input(input);
   if (!per_row) return operand;
-  Tensor expanded = call.allocate(operand.type(), call.input(0).extents());
-  Extents strides = strides_of(operand.extents());
-  for (int axis = 0; axis < operand.rank(); ++axis)
-    if (operand.extents()[axis] == 1) strides[axis] = 0;
-  strides.insert(strides.begin(), expanded.rank() - operand.rank(), 0);
-  read_strided(operand, strides, expanded);
-  return expanded;
+  return take_view(call, operand, broadcast_view(call.shape(input), call.shape(0)),
+                   call.input(0).extents());
 }
 
 void layer_norm_cpu(CpuCall& call) {
@@ -102,16 +107,47 @@ void layer_norm_cpu(CpuCall& call) {
       .y = call.output(0, plan.type, call.shape(0)),
       .mean = call.output(1, plan.statistics_type, statistics_shape),
       .inverse_deviation = call.output(2, plan.statistics_type, statistics_shape)};
-  layer_norm_reference(plan, tensors);
+  const bool all_floats = plan.type == DType::kFloat32 && plan.statistics_type == DType::kFloat32;
+  if (call.wants_reference() || !all_floats || tensors.y.size() == 0)
+    return layer_norm_reference(plan, tensors);
+  layer_norm_tuned(plan, tensors, call.threads());
+}
+
+[[maybe_unused]] DeviceRef affine_operand(CudaCall& call, int input, bool per_row) {
+  if (!call.has_input(input)) return {};
+  const DeviceTensor operand = call.input(input);
+  if (!per_row) return operand.data;
+  return copy_to_scratch(broadcast_view(operand.shape, call.shape(0)), operand.type, operand.data,
+                         call.recorder());
+}
+
+void layer_norm_cuda(CudaCall& call) {
+  const LayerNorm norm = plan_layer_norm(call);
+  const LayerNormPlan& plan = norm.plan;
+  const auto statistic = [&](int output) {
+    if (!call.wants_output(output)) return DeviceRef{};
+    return call.output(output, plan.statistics_type, norm.statistics_shape).data;
+  };
+  launch_layer_norm(plan,
+                    {.x = call.input(0).data,
+                     .scale = affine_operand(call, kScale, plan.scale_per_row),
+                     .bias = affine_operand(call, kBias, plan.bias_per_row),
+                     .y = call.output(0, plan.type, call.shape(0)).data,
+                     .mean = statistic(1),
+                     .inverse_deviation = statistic(2)},
+                    call.recorder());
 }
 
 }  // namespace
 
 void register_normalize(OpTable& table) {
   for (const std::string_view op : {"Softmax", "LogSoftmax"})
-    table.add({.op = op, .cpu = softmax_cpu});
+    table.add({.op = op, .cpu = softmax_cpu, .cuda = on_cuda(softmax_cuda)});
   table.add({.op = "Hardmax", .cpu = hardmax_cpu});
-  table.add({.op = "LayerNormalization", .first_opset = 17, .cpu = layer_norm_cpu});
+  table.add({.op = "LayerNormalization",
+             .first_opset = 17,
+             .cpu = layer_norm_cpu,
+             .cuda = on_cuda(layer_norm_cuda)});
 }
 
 }  // namespace winnow

@@ -2,9 +2,14 @@
 #include "cpu_kernels/reference/reduce.h"
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
 
-#include "backend/op.h"
-#include "cpu_kernels/reference/rearrange.h"
+#include "backend/ops/layout.h"
+#include "core/fault.h"
+#include "cpu_kernels/tuned/reduce.h"
+#include "cuda_kernels/layout.h"
+#include "cuda_kernels/reduce.h"
 
 namespace winnow {
 namespace {
@@ -14,9 +19,8 @@ struct Reduction {
   DType output_type;
   Shape output_shape;
 
-  // Where kept axes lie between reduced ones, `plan` is for the input transposed to this order of
-  // axes. Otherwise empty.
-  std::vector<int64_t> permutation;
+  // Where kept axes lie between reduced ones, `plan` is for the input read through this view.
+  std::optional<StridedView> regrouped;
 };
 
 std::vector<bool> reduced_axes(const OpCall& call, ReduceKind kind, int rank) {
@@ -41,18 +45,17 @@ void plan_lines(const Shape& x, const std::vector<bool>& reduced, Reduction& red
     end = axis + 1;
   }
 
-  Shape outer(x.begin(), x.begin() + first), line;
-  std::vector<int64_t> order, moved;
-  bool interleaved = false;
-  for (int axis = 0; axis < rank; ++axis) {
-    const bool in_span = axis >= first && axis < end;
-    if (in_span) (reduced[axis] ? line : outer).push_back(x[axis]);
-    (axis >= end || (in_span && reduced[axis]) ? moved : order).push_back(axis);
-    interleaved = interleaved || (in_span && !reduced[axis] && !provably_equal(x[axis], 1));
-  }
-  order.insert(order.end(), moved.begin(), moved.end());
-  if (interleaved) reduction.permutation = order;
-  reduction.plan.lines = {product(outer), product(line), product(x, end, rank)};
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  const auto kept_end = std::stable_partition(order.begin() + first, order.begin() + end,
+                                              [&](int axis) { return !reduced[axis]; });
+  const int line_start = static_cast<int>(kept_end - order.begin());
+  Shape moved;
+  for (const int axis : order) moved.push_back(x[axis]);
+  reduction.plan.lines = {product(moved, 0, line_start), product(moved, line_start, end),
+                          product(moved, end, rank)};
+  if (!provably_equal(product(moved, first, line_start), 1))
+    reduction.regrouped = permuted(dense_view(x), order);
 }
 
 Reduction plan_reduction(const OpCall& call, ReduceKind kind) {
@@ -68,36 +71,35 @@ Reduction plan_reduction(const OpCall& call, ReduceKind kind) {
     if (!reduced[axis] || keeps_axes) reduction.output_shape.push_back(reduced[axis] ? 1 : x[axis]);
   plan_lines(x, reduced, reduction);
 
-  if (gives_position(kind) && reduction.plan.lines.length == 0 &&
+  // An axis that only turns out to be empty on the device is the kernel's to report.
+  if (gives_position(kind) && reduction.plan.lines.length.capacity() == 0 &&
       product(reduction.output_shape) != 0)
-    throw invalid("the axis is empty in an input of shape {}", to_string(x));
+    throw_fault(kNothingToPick);
   return reduction;
 }
 
-Tensor transposed(CpuCall& call, const std::vector<int64_t>& permutation) {
-  const Tensor& x = call.input(0);
-  if (permutation.empty()) return x;
-  const Extents x_strides = strides_of(x.extents());
-  Extents extents, strides;
-  for (const int64_t axis : permutation) {
-    extents.push_back(x.extents()[axis]);
-    strides.push_back(x_strides[axis]);
-  }
-  Tensor result = call.allocate(x.type(), extents);
-  read_strided(x, strides, result);
-  return result;
+void reduce_cpu(CpuCall& call, ReduceKind kind) {
+  const auto [plan, output_type, output_shape, regrouped] = plan_reduction(call, kind);
+  Tensor x = call.input(0);
+  if (regrouped) x = take_view(call, x, *regrouped, {x.size()});
+  Tensor y = call.output(0, output_type, output_shape);
+  if (call.wants_reference() || !has_tuned_reduce(plan)) return reduce_reference(plan, x, y);
+  reduce_tuned(plan, x, y, call);
 }
 
-void reduce_cpu(CpuCall& call, ReduceKind kind) {
-  const Reduction reduction = plan_reduction(call, kind);
-  Tensor y = call.output(0, reduction.output_type, reduction.output_shape);
-  const Tensor x = transposed(call, reduction.permutation);
-  reduce_reference(reduction.plan, x, y);
+[[maybe_unused]] void reduce_cuda(CudaCall& call, ReduceKind kind) {
+  const auto [plan, output_type, output_shape, regrouped] = plan_reduction(call, kind);
+  DeviceRef x = call.input(0).data;
+  if (regrouped) x = copy_to_scratch(*regrouped, plan.type, x, call.recorder());
+  launch_reduce(plan, x, call.output(0, output_type, output_shape).data, call.recorder());
 }
 
 template <ReduceKind kKind>
 void add(OpTable& table, std::string_view op) {
-  table.add({.op = op, .cpu = [](CpuCall& call) { reduce_cpu(call, kKind); }, .host_inputs = {1}});
+  table.add({.op = op,
+             .cpu = [](CpuCall& call) { reduce_cpu(call, kKind); },
+             .cuda = on_cuda([](CudaCall& call) { reduce_cuda(call, kKind); }),
+             .host_inputs = {1}});
 }
 
 }  // namespace

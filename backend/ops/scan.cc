@@ -1,6 +1,8 @@
 // CumSum and CumProd.
 #include "cpu_kernels/reference/scan.h"
 #include "backend/op.h"
+#include "cpu_kernels/tuned/scan.h"
+#include "cuda_kernels/scan.h"
 
 namespace winnow {
 namespace {
@@ -16,7 +18,14 @@ ScanPlan plan_scan(const OpCall& call) {
 void cumsum_cpu(CpuCall& call) {
   const ScanPlan plan = plan_scan(call);
   Tensor y = call.output(0, plan.type, call.shape(0));
-  cumsum_reference(plan, call.input(0), y);
+  if (call.wants_reference()) return cumsum_reference(plan, call.input(0), y);
+  cumsum_tuned(plan, call.input(0), y, call);
+}
+
+void cumsum_cuda(CudaCall& call) {
+  const ScanPlan plan = plan_scan(call);
+  const DeviceTensor x = call.input(0);
+  launch_cumsum(plan, x.data, call.output(0, plan.type, x.shape).data, call.recorder());
 }
 
 void cumprod_cpu(CpuCall& call) {
@@ -28,7 +37,11 @@ void cumprod_cpu(CpuCall& call) {
 }  // namespace
 
 void register_scan(OpTable& table) {
-  table.add({.op = "CumSum", .first_opset = 11, .cpu = cumsum_cpu, .host_inputs = {1}});
+  table.add({.op = "CumSum",
+             .first_opset = 11,
+             .cpu = cumsum_cpu,
+             .cuda = on_cuda(cumsum_cuda),
+             .host_inputs = {1}});
   table.add({.op = "CumProd", .first_opset = 26, .cpu = cumprod_cpu, .host_inputs = {1}});
 }
 

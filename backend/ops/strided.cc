@@ -74,13 +74,9 @@ ViewOutputs plan_transpose(const OpCall& call) {
 }
 
 ViewOutputs plan_expand(const OpCall& call) {
-  const StridedView x = dense_view(call.shape(0));
-  const Shape shape = broadcast(x.extents, lengths_in(call, 1));
-  StridedView view{shape, Shape(shape.size(), 0)};
-  const int added = view.rank() - x.rank();
-  for (int axis = 0; axis < x.rank(); ++axis)
-    if (!provably_equal(x.extents[axis], 1)) view.strides[added + axis] = x.strides[axis];
-  return {{shape, view}};
+  const Shape x = call.shape(0);
+  const Shape shape = broadcast(x, lengths_in(call, 1));
+  return {{shape, broadcast_view(x, shape)}};
 }
 
 ViewOutputs plan_tile(const OpCall& call) {
@@ -220,6 +216,15 @@ std::vector<StridedView> split_views(const Shape& shape, int axis, const Shape& 
     views.push_back(view);
   }
   return views;
+}
+
+StridedView broadcast_view(const Shape& from, const Shape& to) {
+  const StridedView x = dense_view(from);
+  StridedView view{to, Shape(to.size(), 0)};
+  const int added = view.rank() - x.rank();
+  for (int axis = 0; axis < x.rank(); ++axis)
+    if (!provably_equal(x.extents[axis], 1)) view.strides[added + axis] = x.strides[axis];
+  return view;
 }
 
 Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extents extents) {

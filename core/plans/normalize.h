@@ -24,4 +24,18 @@ struct LayerNormPlan {
   bool bias_per_row;
 };
 
+// On the host as Tensors, or on the device as DeviceRefs. The bias may be absent, and so may the
+// statistics on the device.
+template <typename Storage>
+struct LayerNormOperands {
+  Storage x;
+  Storage scale;
+  Storage bias;
+  Storage y;
+  Storage mean;
+  Storage inverse_deviation;
+};
+
+using LayerNormTensors = LayerNormOperands<Tensor>;
+
 }  // namespace winnow

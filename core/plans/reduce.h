@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/fault.h"
 #include "core/reducers.h"
 #include "core/shape.h"
 
@@ -12,5 +13,8 @@ struct ReducePlan {
   DType type;
   AxisSplit lines;
 };
+
+// The error of asking for a position in an empty line.
+inline constexpr Fault kNothingToPick{FaultKind::kIndexOutOfRange, 0, 0, 0};
 
 }  // namespace winnow

@@ -4,15 +4,6 @@
 
 namespace winnow {
 
-struct LayerNormTensors {
-  Tensor x;
-  Tensor scale;
-  Tensor bias;  // May be undefined.
-  Tensor y;
-  Tensor mean;
-  Tensor inverse_deviation;
-};
-
 // These compute in double, and round once.
 void softmax_reference(const SoftmaxPlan& plan, const Tensor& x, Tensor& y);
 void layer_norm_reference(const LayerNormPlan& plan, LayerNormTensors& tensors);

@@ -1,0 +1,209 @@
+#include "cpu_kernels/tuned/scan.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/dispatch.h"
+#include "core/reducers.h"
+#include "cpu_kernels/tuned/grain.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu_kernels/tuned/scan.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace winnow::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// A row is summed in blocks, each from nothing, so that threads can share it.
+constexpr int64_t kBlockLength = 1 << 14;
+constexpr int64_t kMaxStripColumns = 2048;
+constexpr int64_t kCacheLineBytes = 64;
+
+template <typename T>
+using HighwayHalf = std::conditional_t<std::is_same_v<T, Half>, hwy::float16_t, hwy::bfloat16_t>;
+
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> load_wide(D d, const T* from) {
+  if constexpr (std::is_same_v<T, Half> && HWY_TARGET > HWY_AVX2) {
+    // Where the processor has no conversion, Highway's loses infinities and NaNs.
+    std::array<float, hn::MaxLanes(D())> lanes;
+    std::copy_n(from, hn::Lanes(d), lanes.begin());
+    return hn::LoadU(d, lanes.data());
+  } else if constexpr (sizeof(T) == 2) {
+    const hn::Rebind<HighwayHalf<T>, D> narrow;
+    return hn::PromoteTo(d, hn::LoadU(narrow, reinterpret_cast<const HighwayHalf<T>*>(from)));
+  } else {
+    return hn::LoadU(d, from);
+  }
+}
+
+template <typename D, typename T>
+HWY_INLINE void store_narrow(hn::Vec<D> values, D d, T* to) {
+  if constexpr (sizeof(T) == 2) {
+    const hn::Rebind<HighwayHalf<T>, D> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, values), narrow, reinterpret_cast<HighwayHalf<T>*>(to));
+  } else {
+    hn::StoreU(values, d, to);
+  }
+}
+
+template <typename T>
+class CumSum {
+ public:
+  CumSum(const ScanPlan& plan, const T* x, T* y)
+      : outer_(plan.lines.outer.value()),
+        length_(plan.lines.length.value()),
+        inner_(plan.lines.inner.value()),
+        exclusive_(plan.exclusive),
+        reverse_(plan.reverse),
+        x_(x),
+        y_(y) {}
+
+  void run(CpuContext& context) const {
+    ThreadPool& threads = context.threads();
+    if (inner_ > 1) return sum_columns(threads);
+    if (outer_ < threads.size() && length_ >= 4 * kBlockLength) return share_rows(context);
+    threads.parallel_for(outer_, grain_for(length_ * sizeof(T)), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        Sum carry = scan_start<Sum>(exclusive_);
+        for (int64_t first = 0; first < length_; first += kBlockLength)
+          carry += sum_block</*kStores=*/true>(row, first, carry);
+      }
+    });
+  }
+
+ private:
+  using Sum = Wide<T>;
+
+  // Gives the total of a block, which starts `first` steps along its row. Wider vectors would gain
+  // little, since shifts across their halves are slow, and would add in another order.
+  template <bool kStores>
+  HWY_INLINE Sum sum_block(int64_t row, int64_t first, Sum carry) const {
+    const hn::Full128<Sum> d;
+    constexpr int kLanes = hn::MaxLanes(d);
+    const bool exclusive = exclusive_, reverse = reverse_;
+    const int64_t direction = reverse ? -1 : 1;
+    const int64_t start = row * length_ + (reverse ? length_ - 1 - first : first);
+    const T* x = x_;
+    T* y = y_;
+
+    const auto nothing = hn::Set(d, empty_sum<Sum>());
+    const auto carries = hn::Set(d, carry);
+    auto totals = nothing;
+    int64_t left = std::min(length_ - first, kBlockLength);
+    int64_t at = start;
+    for (; left >= kLanes; left -= kLanes, at += direction * kLanes) {
+      const int64_t lowest = reverse ? at - (kLanes - 1) : at;
+      auto sums = load_wide(d, x + lowest);
+      if (reverse) sums = hn::Reverse(d, sums);
+      sums = hn::Add(sums, hn::CombineShiftRightLanes<kLanes - 1>(d, sums, nothing));
+      if constexpr (kLanes == 4) sums = hn::Add(sums, hn::ConcatLowerLower(d, sums, nothing));
+      const auto before = hn::Add(carries, totals);
+      totals = hn::Add(totals, hn::Broadcast<kLanes - 1>(sums));
+      if constexpr (kStores) {
+        if (exclusive) sums = hn::CombineShiftRightLanes<kLanes - 1>(d, sums, nothing);
+        sums = hn::Add(before, sums);
+        store_narrow(reverse ? hn::Reverse(d, sums) : sums, d, y + lowest);
+      }
+    }
+    Sum total = hn::GetLane(totals);
+    for (; left > 0; --left, at += direction) {
+      const Sum before = std::exchange(total, total + Sum(x[at]));
+      if constexpr (kStores) y[at] = T(carry + (exclusive ? before : total));
+    }
+    return total;
+  }
+
+  // For too few rows: finds the blocks' totals first.
+  void share_rows(CpuContext& context) const {
+    const int64_t blocks = ceil_div(length_, kBlockLength);
+    Scratch<Sum> carries(context, outer_ * blocks);
+    context.threads().parallel_for(outer_ * blocks, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        carries[i] = sum_block</*kStores=*/false>(i / blocks, i % blocks * kBlockLength, 0);
+    });
+    for (int64_t row = 0; row < outer_; ++row) {
+      Sum carry = scan_start<Sum>(exclusive_);
+      for (Sum& total : carries.span().subspan(row * blocks, blocks))
+        total = std::exchange(carry, carry + total);
+    }
+    context.threads().parallel_for(outer_ * blocks, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        sum_block</*kStores=*/true>(i / blocks, i % blocks * kBlockLength, carries[i]);
+    });
+  }
+
+  // Each column is summed in serial order, however the columns are cut into strips.
+  void sum_columns(ThreadPool& threads) const {
+    const int64_t even_share = ceil_div(inner_, ceil_div(threads.size(), outer_));
+    const int64_t width =
+        std::min(round_up(even_share, kCacheLineBytes / sizeof(T)), kMaxStripColumns);
+    const int64_t strips = ceil_div(inner_, width);
+    const int64_t grain = grain_for(length_ * std::min(width, inner_) * sizeof(T));
+    threads.parallel_for(outer_ * strips, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t column = i % strips * width;
+        sum_strip(i / strips * length_ * inner_ + column, std::min(width, inner_ - column));
+      }
+    });
+  }
+
+  void sum_strip(int64_t first, int64_t width) const {
+    const bool exclusive = exclusive_;
+    HWY_ALIGN std::array<Sum, kMaxStripColumns> sums;
+    std::fill_n(sums.begin(), width, scan_start<Sum>(exclusive));
+    for (int64_t step = 0; step < length_; ++step) {
+      const int64_t at = first + (reverse_ ? length_ - 1 - step : step) * inner_;
+      const T* x = x_ + at;
+      T* y = y_ + at;
+      int64_t column = 0;
+      const auto add_vectors = [&](auto d) HWY_ATTR {
+        for (; column + hn::Lanes(d) <= width; column += hn::Lanes(d)) {
+          const auto before = hn::Load(d, &sums[column]);
+          const auto after = hn::Add(before, load_wide(d, x + column));
+          hn::Store(after, d, &sums[column]);
+          store_narrow(exclusive ? before : after, d, y + column);
+        }
+      };
+      add_vectors(hn::ScalableTag<Sum>());
+      add_vectors(hn::CappedTag<Sum, 1>());
+    }
+  }
+
+  int64_t outer_;
+  int64_t length_;
+  int64_t inner_;
+  bool exclusive_;
+  bool reverse_;
+  const T* x_;
+  T* y_;
+};
+
+}  // namespace
+
+void cumsum(const ScanPlan& plan, const Tensor& x, Tensor& y, CpuContext& context) {
+  dispatch(WrappingSumTypes{}, wrapping_sum_type(plan.type), [&]<typename T>() {
+    CumSum<T>(plan, static_cast<const T*>(x.data()), static_cast<T*>(y.mutable_data()))
+        .run(context);
+  });
+}
+
+}  // namespace winnow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace winnow {
+
+HWY_EXPORT(cumsum);
+
+void cumsum_tuned(const ScanPlan& plan, const Tensor& x, Tensor& y, CpuContext& context) {
+  if (y.size() > 0) HWY_DYNAMIC_DISPATCH(cumsum)(plan, x, y, context);
+}
+
+}  // namespace winnow
+#endif
