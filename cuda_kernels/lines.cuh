@@ -37,9 +37,10 @@ template <typename Reducer, typename Load>
 __device__ typename Reducer::State fold_line(const LineGroup& group, const Reducer& reducer,
                                              int64_t begin, int64_t end, const Load& load) {
   using State = typename Reducer::State;
+  using Element = decltype(load(begin));
   State state = reducer.identity();
   visit_share(group, begin, end, load,
-              [&](int64_t j, auto x) { state = reducer.merge(state, reducer.lift(x, j)); });
+              [&](int64_t j, Element x) { state = reducer.merge(state, reducer.lift(x, j)); });
   return group.all_reduce(state, [&](State a, State b) { return reducer.merge(a, b); });
 }
 

@@ -16,16 +16,13 @@ namespace {
 
 HWY_INLINE void softmax_strip(const Strip& strip, bool logarithm, const float* x, float* y) {
   const FloatTag d;
-  const Floats top = strip.extreme(x);
-  // Highway's Exp and Log do not pass a NaN on.
-  const auto or_nan = [&](Floats value)
-                          HWY_ATTR { return hn::IfThenElse(hn::IsFinite(top), value, hn::NaN(d)); };
+  const Floats top = strip.top(x);
   if (logarithm) {
-    const Floats log_sum = or_nan(log_sum_exp(strip, x, top));
+    const Floats log_sum = log_sum_exp(strip, x, top);
     strip.map(y, [&](Floats v) HWY_ATTR { return hn::Sub(hn::Sub(v, top), log_sum); }, x);
   } else {
-    strip.map(y, [&](Floats v) HWY_ATTR { return hn::Exp(d, hn::Sub(v, top)); }, x);
-    const Floats reciprocal = or_nan(hn::Div(hn::Set(d, 1), strip.sum(y, unchanged)));
+    strip.map(y, [&](Floats v) HWY_ATTR { return exp_of_negative(hn::Sub(v, top)); }, x);
+    const Floats reciprocal = hn::Div(hn::Set(d, 1), strip.sum(y, unchanged));
     strip.map(y, [&](Floats weight) HWY_ATTR { return hn::Mul(weight, reciprocal); }, y);
   }
 }

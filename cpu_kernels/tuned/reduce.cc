@@ -2,6 +2,7 @@
 // is left. So threads can share a line, and rounding errors grow only with the number of levels.
 #include "cpu_kernels/tuned/reduce.h"
 
+#include <array>
 #include <cmath>
 
 #include "cpu_kernels/tuned/grain.h"
@@ -17,7 +18,7 @@ namespace winnow::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kRowSegment = 8192;
-constexpr int64_t kColumnSegment = 32;  // As many streams as a prefetcher follows.
+constexpr int64_t kColumnSegment = 8;  // Rows that may all fall in one set of the cache.
 
 struct Level {
   ReduceKind kind;
@@ -54,6 +55,11 @@ void fold_level(const Level& level, const float* x, float* y, ThreadPool& thread
   const int64_t segments = level.segments(), strips = Strip::count(inner);
   const int64_t strip_elements =
       std::min(level.length, segment_length) * std::min(inner, Strip::lanes());
+  const auto fold_rows = [&](int64_t begin, int64_t end) HWY_ATTR {
+    const Strip row(level.length, 1, 0);
+    for (int64_t i = begin; i < end; ++i)
+      row.store_results(fold_strip(level.kind, row, x + i * level.length), y + i);
+  };
   const auto fold_strips = [&](int64_t begin, int64_t end) HWY_ATTR {
     int64_t column = begin % strips * Strip::lanes();
     int64_t segment = begin / strips % segments;
@@ -71,8 +77,9 @@ void fold_level(const Level& level, const float* x, float* y, ThreadPool& thread
       ++outer;
     }
   };
-  threads.parallel_for(level.outer * segments * strips, grain_for(strip_elements * sizeof(float)),
-                       fold_strips);
+  const int64_t grain = grain_for(strip_elements * sizeof(float));
+  if (inner == 1 && segments == 1) return threads.parallel_for(level.outer, grain, fold_rows);
+  threads.parallel_for(level.outer * segments * strips, grain, fold_strips);
 }
 
 bool is_sum(ReduceKind kind) { return kind <= ReduceKind::kLogSum; }
@@ -87,26 +94,56 @@ void fold_lines(Level level, const float* x, float* y, CpuContext& context) {
   fold_lines(level, partial.data(), y, context);
 }
 
-// The row holds `wanted`, which may be NaN.
-int64_t first_position(const float* row, int64_t length, float wanted) {
+HWY_INLINE auto matches(Floats values, Floats extremes) {
+  return hn::Or(hn::Eq(values, extremes), hn::IsNaN(values));
+}
+
+int64_t find_in_row(const float* row, int64_t length, float extreme) {
   const FloatTag d;
   for (int64_t at = 0;; at += Strip::lanes()) {
-    const Floats values = hn::LoadN(d, row + at, length - at);
     const int64_t lane =
-        hn::FindFirstTrue(d, hn::Or(hn::Eq(values, hn::Set(d, wanted)), hn::IsNaN(values)));
+        hn::FindFirstTrue(d, matches(hn::LoadN(d, row + at, length - at), hn::Set(d, extreme)));
     if (lane >= 0) return at + lane;
   }
 }
 
+// For up to a vector of the `columns` that start at `x`.
+void find_in_columns(const float* x, int64_t length, int64_t inner, int64_t columns,
+                     const float* extremes, int64_t* positions) {
+  const FloatTag d;
+  const int64_t lanes = std::min(columns, Strip::lanes());
+  const Floats wanted = hn::LoadN(d, extremes, lanes);
+  const hn::RebindToSigned<FloatTag> di;
+  auto found = hn::Zero(di);
+  for (int64_t j = length; j-- > 0;) {
+    const auto match = matches(hn::LoadN(d, x + j * inner, lanes), wanted);
+    found = hn::IfThenElse(hn::RebindMask(di, match), hn::Set(di, j), found);
+  }
+  std::array<int32_t, hn::MaxLanes(di)> narrow;
+  hn::StoreU(found, di, narrow.data());
+  std::copy_n(narrow.begin(), lanes, positions);
+}
+
+// Finds each line's extreme value, and then the first place that has it.
 void find_extremes(Level level, const float* x, int64_t* positions, CpuContext& context) {
-  Scratch<float> extremes(context, level.outer);
+  const int64_t length = level.length, inner = level.inner, strips = Strip::count(inner);
+  Scratch<float> extremes(context, level.outer * inner);
   level.kind = level.kind == ReduceKind::kArgMax ? ReduceKind::kMax : ReduceKind::kMin;
   fold_lines(level, x, extremes.data(), context);
-  context.threads().parallel_for(
-      level.outer, grain_for(level.length * sizeof(float)), [&](int64_t begin, int64_t end) {
-        for (int64_t row = begin; row < end; ++row)
-          positions[row] = first_position(x + row * level.length, level.length, extremes[row]);
-      });
+
+  const int64_t grain = grain_for(length * std::min(inner, Strip::lanes()) * sizeof(float));
+  context.threads().parallel_for(level.outer * strips, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (inner == 1) {
+        positions[i] = find_in_row(x + i * length, length, extremes[i]);
+      } else {
+        const int64_t outer = i / strips, column = i % strips * Strip::lanes();
+        const int64_t line = outer * inner + column;
+        find_in_columns(x + outer * length * inner + column, length, inner, inner - column,
+                        &extremes[line], positions + line);
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -140,7 +177,8 @@ HWY_EXPORT(reduce);
 bool has_tuned_reduce(const ReducePlan& plan) {
   if (plan.type != DType::kFloat32 || plan.lines.length == 0) return false;
   if (!gives_position(plan.kind)) return plan.kind != ReduceKind::kProd;
-  return plan.kind <= ReduceKind::kArgMin && plan.lines.inner == 1;
+  return plan.kind <= ReduceKind::kArgMin &&
+         plan.lines.length <= std::numeric_limits<int32_t>::max();
 }
 
 void reduce_tuned(const ReducePlan& plan, const Tensor& x, Tensor& y, CpuContext& context) {

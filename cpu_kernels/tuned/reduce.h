@@ -5,8 +5,7 @@
 
 namespace winnow {
 
-// Float lines that are not empty, except for products, and for positions other than the first in
-// a row.
+// Float lines that are not empty, except for products, and for the last position of an extreme.
 bool has_tuned_reduce(const ReducePlan& plan);
 
 void reduce_tuned(const ReducePlan& plan, const Tensor& x, Tensor& y, CpuContext& context);

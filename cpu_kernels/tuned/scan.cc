@@ -21,8 +21,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // A row is summed in blocks, each from nothing, so that threads can share it.
 constexpr int64_t kBlockLength = 1 << 14;
-constexpr int64_t kMaxStripColumns = 2048;
-constexpr int64_t kCacheLineBytes = 64;
+
+// About a page of each row: threads that share pages spoil each other's prefetching.
+constexpr int64_t kStripColumns = 1024;
+constexpr int64_t kFewColumns = 16;
+constexpr int kRowsAtOnce = 8;
 
 template <typename T>
 using HighwayHalf = std::conditional_t<std::is_same_v<T, Half>, hwy::float16_t, hwy::bfloat16_t>;
@@ -140,11 +143,9 @@ class CumSum {
 
   // Each column is summed in serial order, however the columns are cut into strips.
   void sum_columns(ThreadPool& threads) const {
-    const int64_t even_share = ceil_div(inner_, ceil_div(threads.size(), outer_));
-    const int64_t width =
-        std::min(round_up(even_share, kCacheLineBytes / sizeof(T)), kMaxStripColumns);
+    const int64_t width = std::min(inner_, kStripColumns);
     const int64_t strips = ceil_div(inner_, width);
-    const int64_t grain = grain_for(length_ * std::min(width, inner_) * sizeof(T));
+    const int64_t grain = grain_for(length_ * width * sizeof(T));
     threads.parallel_for(outer_ * strips, grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t column = i % strips * width;
@@ -154,25 +155,37 @@ class CumSum {
   }
 
   void sum_strip(int64_t first, int64_t width) const {
+    HWY_ALIGN std::array<Sum, kStripColumns> sums;
+    std::fill_n(sums.begin(), width, scan_start<Sum>(exclusive_));
+    const int64_t step = reverse_ ? -inner_ : inner_;
+    int64_t at = first + (reverse_ ? (length_ - 1) * inner_ : 0);
+    int64_t left = length_;
+    // With few columns, each row would wait for its sums to come back from memory.
+    for (; width < kFewColumns && left >= kRowsAtOnce;
+         left -= kRowsAtOnce, at += kRowsAtOnce * step)
+      add_rows<kRowsAtOnce>(x_ + at, y_ + at, step, width, sums.data());
+    for (; left > 0; --left, at += step) add_rows<1>(x_ + at, y_ + at, step, width, sums.data());
+  }
+
+  template <int kRows>
+  HWY_INLINE void add_rows(const T* x, T* y, int64_t step, int64_t width, Sum* sums) const {
     const bool exclusive = exclusive_;
-    HWY_ALIGN std::array<Sum, kMaxStripColumns> sums;
-    std::fill_n(sums.begin(), width, scan_start<Sum>(exclusive));
-    for (int64_t step = 0; step < length_; ++step) {
-      const int64_t at = first + (reverse_ ? length_ - 1 - step : step) * inner_;
-      const T* x = x_ + at;
-      T* y = y_ + at;
-      int64_t column = 0;
-      const auto add_vectors = [&](auto d) HWY_ATTR {
-        for (; column + hn::Lanes(d) <= width; column += hn::Lanes(d)) {
-          const auto before = hn::Load(d, &sums[column]);
-          const auto after = hn::Add(before, load_wide(d, x + column));
-          hn::Store(after, d, &sums[column]);
-          store_narrow(exclusive ? before : after, d, y + column);
+    int64_t column = 0;
+    const auto add_vectors = [&](auto d) HWY_ATTR {
+      for (; column + hn::Lanes(d) <= width; column += hn::Lanes(d)) {
+        auto sum = hn::Load(d, sums + column);
+        HWY_UNROLL(8)
+        for (int row = 0; row < kRows; ++row) {
+          const auto before = sum;
+          sum = hn::Add(before, load_wide(d, x + row * step + column));
+          store_narrow(exclusive ? before : sum, d, y + row * step + column);
         }
-      };
-      add_vectors(hn::ScalableTag<Sum>());
-      add_vectors(hn::CappedTag<Sum, 1>());
-    }
+        hn::Store(sum, d, sums + column);
+      }
+    };
+    if constexpr (kRows == 1) add_vectors(hn::ScalableTag<Sum>());
+    add_vectors(hn::Full128<Sum>());
+    add_vectors(hn::CappedTag<Sum, 1>());
   }
 
   int64_t outer_;

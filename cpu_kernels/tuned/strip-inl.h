@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 
 #include "core/portable.h"
 
@@ -22,6 +23,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
+
+HWY_INLINE Floats unchanged(Floats x) { return x; }
 
 // One row, or as many neighbouring columns as a vector has lanes. A fold gives each lane the result
 // for its own line, so every lane has the result for a row.
@@ -49,6 +52,14 @@ class Strip {
     const Floats sums = fold(x, hn::Set(d, -0.0f), change,
                              [](Floats a, Floats b) HWY_ATTR { return hn::Add(a, b); });
     return is_row_ ? hn::SumOfLanes(d, sums) : sums;
+  }
+
+  // The greatest, for a caller that will notice a NaN anyway.
+  HWY_INLINE Floats top(const float* x) const {
+    const FloatTag d;
+    const Floats tops = fold(x, hn::Neg(hn::Inf(d)), unchanged,
+                             [](Floats a, Floats b) HWY_ATTR { return hn::Max(a, b); });
+    return is_row_ ? hn::MaxOfLanes(d, tops) : tops;
   }
 
   // The greatest, or the least. NaN wins both, and -0 is less than +0.
@@ -118,12 +129,38 @@ class Strip {
   int64_t whole_vectors_;
 };
 
-HWY_INLINE Floats unchanged(Floats x) { return x; }
-
-// The logarithm of the sum of exp(x - top), which means nothing unless `top` is finite.
-HWY_INLINE Floats log_sum_exp(const Strip& strip, const float* x, Floats top) {
+// For x <= 0, to within 3 units in the last place; results that would be subnormal are 0. Unlike
+// Highway's Exp, which has twice the instructions, it passes a NaN on.
+HWY_INLINE Floats exp_of_negative(Floats x) {
   const FloatTag d;
-  return hn::Log(d, strip.sum(x, [&](Floats v) HWY_ATTR { return hn::Exp(d, hn::Sub(v, top)); }));
+  constexpr float kLeastNormal = -87.33f;
+  constexpr int kMantissaBits = 23;
+  // Adding this leaves a whole number in the low bits, with the exponent's bias already in it.
+  constexpr float kRounder = 0x1.8p23f + 127;
+  // The high part has so few bits that its product with a whole number is exact.
+  constexpr float kLn2High = 0x1.62e4p-1f;
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+
+  // x = n ln 2 + rest, and exp(rest) comes from its Taylor series.
+  const Floats biased =
+      hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
+  const Floats n = hn::Sub(biased, hn::Set(d, kRounder));
+  const Floats rest =
+      hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  const auto term = [&](Floats higher, float factorial)
+                        HWY_ATTR { return hn::MulAdd(higher, rest, hn::Set(d, 1 / factorial)); };
+  const Floats series =
+      term(term(term(term(term(term(hn::Set(d, 1.0f / 720), 120), 24), 6), 2), 1), 1);
+  const Floats power = hn::BitCast(
+      d, hn::ShiftLeft<kMantissaBits>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, kLeastNormal)), hn::Mul(series, power));
+}
+
+// The logarithm of the sum of exp(x - top).
+HWY_INLINE Floats log_sum_exp(const Strip& strip, const float* x, Floats top) {
+  const Floats sum =
+      strip.sum(x, [&](Floats v) HWY_ATTR { return exp_of_negative(hn::Sub(v, top)); });
+  return hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(FloatTag(), sum));
 }
 
 }  // namespace winnow::HWY_NAMESPACE
