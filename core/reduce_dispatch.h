@@ -23,8 +23,8 @@ void dispatch_reducer(const ReducePlan& plan, const Visitor& visit) {
              [&]<typename T>() { visit.template operator()<T>(ExtremeReducer<T>{kind}); });
   } else {
     dispatch(SummableTypes{}, plan.type, [&]<typename T>() {
-      using Real = std::conditional_t<kInDouble || !reducing::kIsReal<T>, double, Wide<T>>;
-      using Total = std::conditional_t<reducing::kIsReal<T>, Real, Accumulator<T>>;
+      using Real = std::conditional_t<kInDouble || !reducing::kIsFloat<T>, double, Wide<T>>;
+      using Total = std::conditional_t<reducing::kIsFloat<T>, Real, Accumulator<T>>;
       if (kind == ReduceKind::kLogSumExp) {
         visit.template operator()<T>(LogSumExpReducer<T, Real>{kind});
       } else if (kind == ReduceKind::kProd) {

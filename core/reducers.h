@@ -3,7 +3,7 @@
 // `merge` is commutative to the bit, so threads that merge the same pair agree.
 #pragma once
 
-#include "core/half.h"
+#include "core/scalar_ops.h"
 
 #ifndef __CUDACC_RTC__
 #include <math.h>
@@ -44,10 +44,9 @@ struct Choose<false, First, Second> {
   using Type = Second;
 };
 
-template <typename T>
-inline constexpr bool kIsReal = Wide<T>(0.5) != 0 && Wide<T>(2) != Wide<T>(1);
-template <typename T>
-inline constexpr bool kHasSign = Wide<T>(-1) < Wide<T>(1);
+using scalar::detail::is_nan;
+using scalar::detail::kIsFloat;
+using scalar::detail::kIsSigned;
 
 template <typename T>
 using Word = typename Choose<sizeof(T) == 8, uint64_t, uint32_t>::Type;
@@ -62,32 +61,26 @@ WINNOW_HOST_DEVICE Real infinity() {
 // The least and greatest values of a type.
 template <typename T>
 WINNOW_HOST_DEVICE T highest() {
-  if constexpr (kIsReal<T>) {
+  if constexpr (kIsFloat<T>) {
     return T(infinity<Wide<T>>());
   } else {
-    return T(~uint64_t(0) >> (64 - 8 * sizeof(T) + (kHasSign<T> ? 1 : 0)));
+    return T(~uint64_t(0) >> (64 - 8 * sizeof(T) + (kIsSigned<T> ? 1 : 0)));
   }
 }
 
 template <typename T>
 WINNOW_HOST_DEVICE T lowest() {
-  if constexpr (kIsReal<T>) {
+  if constexpr (kIsFloat<T>) {
     return T(-infinity<Wide<T>>());
   } else {
-    return kHasSign<T> ? T(-highest<T>() - 1) : T(0);
+    return kIsSigned<T> ? T(-highest<T>() - 1) : T(0);
   }
 }
 
-// Rounds to a float type. For an integer type it truncates and saturates, and NaN gives 0.
+// As Cast does: an integer type truncates and saturates, and NaN gives 0.
 template <typename T, typename Real>
 WINNOW_HOST_DEVICE T from_real(Real value) {
-  if constexpr (kIsReal<T>) {
-    return T(Wide<T>(value));
-  } else {
-    if (value != value) return 0;
-    if (value <= Real(lowest<T>())) return lowest<T>();
-    return value >= Real(highest<T>()) ? highest<T>() : T(value);
-  }
+  return scalar::apply<ScalarOp::kCast, T>({}, value);
 }
 
 // Grows with the value, or falls with it if `least`. Either way NaN gets the greatest key, and -0
@@ -95,24 +88,24 @@ WINNOW_HOST_DEVICE T from_real(Real value) {
 template <typename T>
 WINNOW_HOST_DEVICE Word<T> extreme_key(T x, bool least) {
   const Word<T> flip = least ? ~Word<T>(0) : 0;
-  if constexpr (kIsReal<T>) {
+  if constexpr (kIsFloat<T>) {
     const Wide<T> value = x;
     const auto bits = bits_as<Word<T>>(value);
-    if (value != value) return ~Word<T>(0);
+    if (is_nan(value)) return ~Word<T>(0);
     return (bits >= kTopBit<T> ? ~bits : bits | kTopBit<T>)^flip;
   } else {
-    return Word<T>(x) ^ (kHasSign<T> ? kTopBit<T> : 0) ^ flip;
+    return Word<T>(x) ^ (kIsSigned<T> ? kTopBit<T> : 0) ^ flip;
   }
 }
 
 template <typename T>
 WINNOW_HOST_DEVICE T from_extreme_key(Word<T> key, bool least) {
   const Word<T> rising = least ? ~key : key;
-  if constexpr (kIsReal<T>) {
+  if constexpr (kIsFloat<T>) {
     if (key == ~Word<T>(0)) return T(bits_as<Wide<T>>(key >> 1));  // The one NaN, with no sign.
     return T(bits_as<Wide<T>>(rising >= kTopBit<T> ? rising ^ kTopBit<T> : ~rising));
   } else {
-    return T(rising ^ (kHasSign<T> ? kTopBit<T> : 0));
+    return T(rising ^ (kIsSigned<T> ? kTopBit<T> : 0));
   }
 }
 
@@ -120,7 +113,7 @@ WINNOW_HOST_DEVICE T from_extreme_key(Word<T> key, bool least) {
 
 // What sums and products of `T` are kept in: at least float, or 64 bits that wrap.
 template <typename T>
-using Accumulator = typename reducing::Choose<reducing::kIsReal<T>, Wide<T>, uint64_t>::Type;
+using Accumulator = typename reducing::Choose<reducing::kIsFloat<T>, Wide<T>, uint64_t>::Type;
 
 // What adding leaves unchanged: for floats that is -0, since +0 would turn a -0 into +0.
 template <typename Sum>
@@ -149,7 +142,7 @@ struct SumReducer {
     const State value = Wide<T>(x);
     if (kind == ReduceKind::kL2 || kind == ReduceKind::kSumSquare) return value * value;
     if (kind != ReduceKind::kL1) return value;
-    if constexpr (reducing::kIsReal<T>) {
+    if constexpr (reducing::kIsFloat<T>) {
       return fabs(value);
     } else {
       return x > 0 ? value : -value;
@@ -158,13 +151,13 @@ struct SumReducer {
 
   WINNOW_HOST_DEVICE T finish(State total, int64_t length) const {
     if (length == 0) total = 0;
-    if constexpr (reducing::kIsReal<T>) {
+    if constexpr (reducing::kIsFloat<T>) {
       if (kind == ReduceKind::kMean) total /= State(length);
       if (kind == ReduceKind::kL2) total = sqrt(total);
       if (kind == ReduceKind::kLogSum) total = log(total);
       return reducing::from_real<T>(total);
     } else {
-      using Whole = typename reducing::Choose<reducing::kHasSign<T>, int64_t, uint64_t>::Type;
+      using Whole = typename reducing::Choose<reducing::kIsSigned<T>, int64_t, uint64_t>::Type;
       if (kind == ReduceKind::kMean && length > 0) return T(Whole(total) / Whole(length));
       if (kind == ReduceKind::kL2) return reducing::from_real<T>(sqrt(double(total)));
       if (kind == ReduceKind::kLogSum) return reducing::from_real<T>(log(double(Whole(total))));
@@ -194,7 +187,7 @@ struct ShiftedSum {
 };
 
 template <typename T,
-          typename Real = typename reducing::Choose<reducing::kIsReal<T>, Wide<T>, double>::Type>
+          typename Real = typename reducing::Choose<reducing::kIsFloat<T>, Wide<T>, double>::Type>
 struct LogSumExpReducer {
   using State = ShiftedSum<Real>;
   using Result = T;

@@ -68,8 +68,9 @@ struct LineGroup {
   __device__ Prefix<Sum> scan_lanes(Sum value) const {
     const int width = lanes() * stride;
     const int lane = threadIdx.x & (width - 1);
-#pragma unroll 1
-    for (int distance = stride; distance < width; distance *= 2) {
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      if (distance < stride || distance >= width) continue;
       const Sum lower = __shfl_up_sync(kAllLanes, value, distance);
       if (lane >= distance) value = lower + value;
     }

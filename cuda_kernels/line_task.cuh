@@ -1,8 +1,8 @@
 // A kernel's side of cuda_kernels/line_layout.h.
 #pragma once
 
-#include "cuda_kernels/line_group.cuh"
 #include "cuda_kernels/line_layout.h"
+#include "cuda_kernels/lines.cuh"
 
 namespace winnow {
 
@@ -16,6 +16,11 @@ struct PlacedLine {
 
   __device__ int64_t offset(int64_t j) const { return first + j * stride; }
   __device__ bool leads() const { return !group.idle && group.rank() == 0; }
+
+  template <typename T>
+  __device__ StridedLoad<T> of(const T* tensor) const {
+    return {tensor + first, stride};
+  }
 };
 
 // The lines of a tensor, by its actual size.

@@ -13,19 +13,45 @@ namespace winnow {
 // How many loads a thread issues before it uses any.
 inline constexpr int kLineBatch = 8;
 
+// The `load` of a line in memory.
+template <typename T>
+struct StridedLoad {
+  const T* first;
+  int64_t stride;
+
+  __device__ T operator()(int64_t j) const { return first[j * stride]; }
+};
+
+// Loads the positions `first`, `first + step` and so on that are less than `left` past `first`.
+template <typename Load, typename T>
+__device__ void load_batch(const Load& load, int64_t first, int step, int left, T* values) {
+#pragma unroll
+  for (int i = 0; i < kLineBatch; ++i)
+    if (i * step < left) values[i] = load(first + i * step);
+}
+
+// The same without a 64-bit product for each address, which would cost more than the reduction.
+template <typename T>
+__device__ void load_batch(const StridedLoad<T>& load, int64_t first, int step, int left,
+                           T* values) {
+  const T* at = load.first + first * load.stride;
+#pragma unroll
+  for (int i = 0; i < kLineBatch; ++i, at += step * load.stride)
+    if (i * step < left) values[i] = *at;
+}
+
 // Calls `visit(j, load(j))`, in order, for this thread's share of [begin, end).
 template <typename Load, typename Visit>
 __device__ void visit_share(const LineGroup& group, int64_t begin, int64_t end, const Load& load,
                             const Visit& visit) {
   if (group.idle) return;
   const int step = group.threads;
+  const int batch_length = kLineBatch * step;
 #pragma unroll 1
-  for (int64_t first = begin + group.rank(); first < end; first += kLineBatch * step) {
-    const int left = ::min(end - first, int64_t(kLineBatch * step));
+  for (int64_t first = begin + group.rank(); first < end; first += batch_length) {
+    const int left = ::min(end - first, int64_t(batch_length));
     decltype(load(first)) values[kLineBatch] = {};
-#pragma unroll
-    for (int i = 0; i < kLineBatch; ++i)
-      if (i * step < left) values[i] = load(first + i * step);
+    load_batch(load, first, step, left, values);
 #pragma unroll
     for (int i = 0; i < kLineBatch; ++i)
       if (i * step < left) visit(first + i * step, values[i]);
@@ -87,12 +113,15 @@ struct HeldLine {
     return result;
   }
 
+  __device__ int held_length() const {
+    return group.idle ? 0 : ::min(length, int64_t(kLineBatch) * group.threads);
+  }
+
   template <typename Visit>
   __device__ void for_each_held(const Visit& visit) const {
-    const int end = group.idle ? 0 : ::min(length, int64_t(kLineBatch * group.threads));
 #pragma unroll
     for (int i = 0; i < kLineBatch; ++i)
-      if (const int j = group.rank() + i * group.threads; j < end) visit(i, j);
+      if (const int j = group.rank() + i * group.threads; j < held_length()) visit(i, j);
   }
 };
 
@@ -100,7 +129,7 @@ template <typename T, typename Load>
 __device__ auto hold_line(const LineGroup& group, int64_t length, const Load& load) {
   HeldLine<Wide<T>, Load> line{group, length, load, {}};
   T loaded[kLineBatch] = {};
-  line.for_each_held([&](int i, int j) { loaded[i] = load(j); });
+  load_batch(load, group.rank(), group.threads, line.held_length() - group.rank(), loaded);
 #pragma unroll
   for (int i = 0; i < kLineBatch; ++i) line.held[i] = loaded[i];
   return line;
@@ -132,12 +161,7 @@ template <typename T, typename Load, typename Store>
 __device__ void cumsum_line(const LineGroup& group, bool exclusive, bool reverse, int64_t length,
                             const Load& load, const Store& store) {
   const ScannedRow row{group, length, exclusive, reverse};
-  const auto load_pack = [&](int64_t first) { return gather_pack<T>(row, first, load); };
-  scan_row<T>(row, load_pack, [&](int64_t first, const Pack<T>& pack) {
-#pragma unroll
-    for (int i = 0; i < Pack<T>::kSize; ++i)
-      if (row.holds(first + i)) store(first + i, pack.get(i));
-  });
+  scan_row<T>(row, PacksByElement<T, Load, Store>{row, load, store});
 }
 
 }  // namespace winnow

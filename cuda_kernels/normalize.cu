@@ -19,9 +19,8 @@ __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
   const ActualLines actual(lines, layout, run);
   for (int64_t bundle = blockIdx.x; actual.has_bundle(bundle); bundle += gridDim.x) {
     const PlacedLine line = actual.line_in(bundle);
-    softmax_line<T>(
-        line.group, logarithm, line.length, [&](int64_t j) { return x[line.offset(j)]; },
-        [&](int64_t j, T value) { y[line.offset(j)] = value; });
+    softmax_line<T>(line.group, logarithm, line.length, line.of(x),
+                    [&](int64_t j, T value) { y[line.offset(j)] = value; });
   }
 }
 
@@ -31,8 +30,7 @@ __global__ void __launch_bounds__(LineLayout::kUsualBlockThreads, 2)
                          ShiftedSum<Wide<T>>* sums, Run run) {
   for_each_line_task(lines, layout, run, [&](const LineTask& task) {
     const PlacedLine& line = task.line;
-    const auto sum = fold_line(line.group, LogSumExpReducer<T>{}, task.begin, task.end,
-                               [&](int64_t j) { return x[line.offset(j)]; });
+    const auto sum = fold_line(line.group, LogSumExpReducer<T>{}, task.begin, task.end, line.of(x));
     if (line.leads()) sums[line.index * layout.segments + task.segment] = sum;
   });
 }
@@ -48,12 +46,10 @@ __global__ void __launch_bounds__(LineLayout::kUsualBlockThreads, 2)
                                 sums + line.index * layout.segments, layout.segments);
     if (isinf(total.shift)) total.sum = NAN;  // As the sum of exp(x - shift) would be.
     const Real normalizer = logarithm ? log(total.sum) : 1 / total.sum;
-    visit_share(
-        line.group, task.begin, task.end, [&](int64_t j) { return x[line.offset(j)]; },
-        [&](int64_t j, Real value) {
-          const Real shifted = value - total.shift;
-          y[line.offset(j)] = T(logarithm ? shifted - normalizer : exp(shifted) * normalizer);
-        });
+    visit_share(line.group, task.begin, task.end, line.of(x), [&](int64_t j, Real value) {
+      const Real shifted = value - total.shift;
+      y[line.offset(j)] = T(logarithm ? shifted - normalizer : exp(shifted) * normalizer);
+    });
   });
 }
 
@@ -92,8 +88,7 @@ __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
   const ActualLines actual({plan.rows, plan.length, 1}, {layout.threads}, run);
   for (int64_t bundle = blockIdx.x; actual.has_bundle(bundle); bundle += gridDim.x) {
     const PlacedLine row = actual.line_in(bundle);
-    const auto values =
-        hold_line<T>(row.group, row.length, [&](int64_t j) { return x[row.offset(j)]; });
+    const auto values = hold_line<T>(row.group, row.length, row.of(x));
     const Real mean = values.sum() / Real(row.length);
     const auto centred = values.map([mean](Real value) { return value - mean; });
     const Real squares = centred.map([](Real value) { return value * value; }).sum();

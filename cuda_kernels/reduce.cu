@@ -16,8 +16,7 @@ __global__ void __launch_bounds__(LineLayout::kUsualBlockThreads,
                  uint32_t* arrivals, Run run) {
   for_each_line_task(lines, layout, run, [&](const LineTask& task) {
     const PlacedLine& line = task.line;
-    auto state = fold_line(line.group, reducer, task.begin, task.end,
-                           [&](int64_t j) { return x[line.offset(j)]; });
+    auto state = fold_line(line.group, reducer, task.begin, task.end, line.of(x));
     if (layout.segments > 1) {
       auto* states = segment_states + line.index * layout.segments;
       if (line.leads()) states[task.segment] = state;

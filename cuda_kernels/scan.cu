@@ -26,7 +26,7 @@ struct Scan {
   int64_t is_aligned;  // Both tensors, for vector accesses.
 };
 
-// Moves the packs of a row: whole where they are aligned, and otherwise by element.
+// Does the job of PacksByElement, but moves a pack whole if it is aligned.
 template <typename T>
 class RowMemory {
  public:
@@ -36,20 +36,44 @@ class RowMemory {
       : row{line.group, line.length, scan.exclusive != 0, scan.reverse != 0},
         x_(x + line.first),
         y_(y + line.first),
-        is_aligned_(__all_sync(LineGroup::kAllLanes,
-                               scan.is_aligned && (line.group.idle || line.first % kSize == 0))) {}
+        is_aligned_(scan.is_aligned && line.first % kSize == 0) {}
 
-  __device__ Pack<T> operator()(int64_t first) const {
-    if (is_whole(first)) return bits_as<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(x_ + first)));
-    return gather_pack<T>(row, first, [&](int64_t j) { return x_[j]; });
+  template <int kCount>
+  __device__ void load(int64_t first, int step, Pack<T> (&packs)[kCount]) const {
+    const auto whole = [&](int i) {
+      return bits_as<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(x_ + first + i * step)));
+    };
+    if (are_whole(first, step, kCount)) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) packs[i] = whole(i);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t at = first + i * step;
+      packs[i] =
+          is_whole(at) ? whole(i) : gather_pack<T>(row, at, [&](int64_t j) { return x_[j]; });
+    }
   }
 
-  // The whole warp calls it.
-  __device__ void operator()(int64_t first, const Pack<T>& pack) const {
-    if (__all_sync(LineGroup::kAllLanes, is_aligned_ && (is_whole(first) || !row.holds(first)))) {
-      if (is_whole(first)) *reinterpret_cast<uint4*>(y_ + first) = bits_as<uint4>(pack);
-    } else {
-      store_by_element(first, pack);
+  template <int kCount>
+  __device__ void store(int64_t first, int step, const Pack<T> (&packs)[kCount]) const {
+    const auto store_whole = [&](int i) {
+      *reinterpret_cast<uint4*>(y_ + first + i * step) = bits_as<uint4>(packs[i]);
+    };
+    if (are_whole(first, step, kCount)) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) store_whole(i);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t at = first + i * step;
+      if (__any_sync(LineGroup::kAllLanes, row.holds(at) && !is_whole(at))) {
+        store_by_element(at, packs[i]);
+      } else if (row.holds(at)) {
+        store_whole(i);
+      }
     }
   }
 
@@ -58,6 +82,12 @@ class RowMemory {
  private:
   __device__ bool is_whole(int64_t first) const {
     return is_aligned_ && first >= 0 && row.holds(first + kSize - 1);
+  }
+
+  // For the whole warp.
+  __device__ bool are_whole(int64_t first, int step, int count) const {
+    return __all_sync(LineGroup::kAllLanes,
+                      is_whole(first) && is_whole(first + (count - 1) * step));
   }
 
   // By way of shared memory, so that neighbouring lanes store neighbouring elements.
@@ -87,7 +117,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   const ActualLines rows({scan.lines.outer, scan.lines.length, 1}, {scan.layout.threads}, run);
   for (int64_t bundle = blockIdx.x; rows.has_bundle(bundle); bundle += gridDim.x) {
     const RowMemory<T> memory(scan, rows.line_in(bundle), x, y);
-    scan_row<T>(memory.row, memory, memory);
+    scan_row<T>(memory.row, memory);
   }
 }
 

@@ -10,7 +10,7 @@ namespace winnow {
 
 // What a CumSum of `T` is kept in: at least float, or an integer that wraps as `T` does.
 template <typename T>
-using ScanSum = typename reducing::Choose<reducing::kIsReal<T>, Wide<T>, reducing::Word<T>>::Type;
+using ScanSum = typename reducing::Choose<reducing::kIsFloat<T>, Wide<T>, reducing::Word<T>>::Type;
 
 // Consecutive elements, kept as words so that narrow ones do not take a register each.
 template <typename T>
@@ -63,6 +63,32 @@ __device__ Pack<T> gather_pack(const ScannedRow& row, int64_t first, const Load&
   return pack;
 }
 
+// How a RowTile reaches its row: it moves the packs at `first`, `first + step` and so on, some of
+// which may lie outside the row. All the threads of a warp make each call together.
+template <typename T, typename Load, typename Store>
+struct PacksByElement {
+  const ScannedRow& row;
+  const Load& load_element;
+  const Store& store_element;
+
+  template <int kCount>
+  __device__ void load(int64_t first, int step, Pack<T> (&packs)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, first += step)
+      packs[i] = gather_pack<T>(row, first, load_element);
+  }
+
+  template <int kCount>
+  __device__ void store(int64_t first, int step, const Pack<T> (&packs)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, first += step) {
+#pragma unroll
+      for (int j = 0; j < Pack<T>::kSize; ++j)
+        if (row.holds(first + j)) store_element(first + j, packs[i].get(j));
+    }
+  }
+};
+
 // Adds `x` to a running sum, and gives the output for its position.
 template <typename T>
 __device__ T scan_step(ScanSum<T>& sum, ScanSum<T> x, bool exclusive) {
@@ -78,20 +104,17 @@ class RowTile {
   using Sum = ScanSum<T>;
   static constexpr int kElementsPerThread = kRounds * Pack<T>::kSize;
 
-  // `load_pack(first)` is called for packs outside the row too.
-  template <typename LoadPack>
-  __device__ RowTile(const ScannedRow& row, int64_t tile, const LoadPack& load_pack) {
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round)
-      packs_[round] = load_pack(first(row, tile, round));
+  template <typename Packs>
+  __device__ RowTile(const ScannedRow& row, int64_t tile, const Packs& packs) {
+    packs.load(first(row, tile), step(row), packs_);
   }
 
   // Gives the tile's total. The whole block calls it.
   __device__ Sum prepare(const ScannedRow& row) {
+    if (row.reverse) reverse_packs();
     Sum of_warp = empty_sum<Sum>();
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      if (row.reverse) packs_[round] = packs_[round].reversed();
       Sum own = Sum(packs_[round].get(0));
 #pragma unroll
       for (int i = 1; i < Pack<T>::kSize; ++i) own += Sum(packs_[round].get(i));
@@ -105,10 +128,9 @@ class RowTile {
     return of_warps.total;
   }
 
-  // `carry` is the sum before the tile. Every thread calls `store_pack(first, pack)` in each round.
-  template <typename StorePack>
-  __device__ void finish(const ScannedRow& row, int64_t tile, Sum carry,
-                         const StorePack& store_pack) const {
+  // Stores the sums, given the one before the tile.
+  template <typename Packs>
+  __device__ void finish(const ScannedRow& row, int64_t tile, Sum carry, const Packs& packs) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       Sum sum = carry + before_[round];
@@ -116,17 +138,27 @@ class RowTile {
 #pragma unroll
       for (int i = 0; i < Pack<T>::kSize; ++i)
         sums.set(i, scan_step<T>(sum, packs_[round].get(i), row.exclusive));
-      store_pack(first(row, tile, round), row.reverse ? sums.reversed() : sums);
+      packs_[round] = sums;
     }
+    if (row.reverse) reverse_packs();
+    packs.store(first(row, tile), step(row), packs_);
   }
 
  private:
-  __device__ static int64_t first(const ScannedRow& row, int64_t tile, int round) {
-    const int lanes = row.group.lanes();
-    const int lane = row.group.rank() & (lanes - 1);
-    const int in_tile = (row.group.rank() - lane) * kRounds + round * lanes + lane;
-    const int64_t step = (tile * row.group.threads * kRounds + in_tile) * Pack<T>::kSize;
-    return row.reverse ? ((row.length - 1) & -int64_t(Pack<T>::kSize)) - step : step;
+  __device__ static int64_t first(const ScannedRow& row, int64_t tile) {
+    const int lane = row.group.rank() & (row.group.lanes() - 1);
+    const int in_tile = (row.group.rank() - lane) * kRounds + lane;
+    const int64_t along = (tile * row.group.threads * kRounds + in_tile) * Pack<T>::kSize;
+    return row.reverse ? ((row.length - 1) & -int64_t(Pack<T>::kSize)) - along : along;
+  }
+
+  __device__ static int step(const ScannedRow& row) {
+    return row.group.lanes() * (row.reverse ? -Pack<T>::kSize : Pack<T>::kSize);
+  }
+
+  __device__ void reverse_packs() {
+#pragma unroll
+    for (Pack<T>& pack : packs_) pack = pack.reversed();
   }
 
   Pack<T> packs_[kRounds];
@@ -136,19 +168,18 @@ class RowTile {
 inline constexpr int kWholeRowRounds = 4;
 
 // One group sums a whole row, loading each tile while it works on the one before.
-template <typename T, typename LoadPack, typename StorePack>
-__device__ void scan_row(const ScannedRow& row, const LoadPack& load_pack,
-                         const StorePack& store_pack) {
+template <typename T, typename Packs>
+__device__ void scan_row(const ScannedRow& row, const Packs& packs) {
   using Tile = RowTile<T, kWholeRowRounds>;
   const int tile_length = row.group.threads * Tile::kElementsPerThread;
   auto carry = scan_start<ScanSum<T>>(row.exclusive);
-  Tile next(row, 0, load_pack);
+  Tile next(row, 0, packs);
 #pragma unroll 1
   for (int64_t tile = 0; tile * tile_length < row.length; ++tile) {
     Tile current = next;
-    if ((tile + 1) * tile_length < row.length) next = Tile(row, tile + 1, load_pack);
+    if ((tile + 1) * tile_length < row.length) next = Tile(row, tile + 1, packs);
     const auto total = current.prepare(row);
-    current.finish(row, tile, carry, store_pack);
+    current.finish(row, tile, carry, packs);
     carry += total;
   }
 }
