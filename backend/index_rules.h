@@ -1,4 +1,4 @@
-// The shape rules that each gather shares with its scatter.
+// What each gather's definition shares with its scatter's.
 #pragma once
 
 #include "backend/op.h"
@@ -15,6 +15,11 @@ struct Indexing {
 Indexing index_along_axis(const OpCall& call);                     // Gather.
 Indexing index_by_tuples(const OpCall& call, int64_t batch_dims);  // GatherND and ScatterND.
 Indexing index_each_element(const OpCall& call);  // GatherElements and ScatterElements.
+
+// The tuned kernels move bytes, so they leave strings to the reference.
+inline bool takes_reference(const CpuCall& call) {
+  return call.wants_reference() || call.type(0) == DType::kString;
+}
 
 // Whether the shapes are equal. Throws SizeOnDevice where that depends on a count.
 bool same_shape(std::span<const Dim> a, std::span<const Dim> b);

@@ -8,6 +8,18 @@ constexpr TuningEntry kTable[] = {
     {"max_32_bit_span", (1L << 31) - 1, "The largest offset for which kernels use 32 bits"},
 
     // Gathers and scatters.
+    {"index_blocks_per_multiprocessor", 32, "The most blocks in a grid; they loop over the rest"},
+    {"index_min_wide_row_bytes", 512, "From this width on, a warp reads each row's index once"},
+    {"gather_max_staged_bytes", 64 << 10, "The longest line that is staged in shared memory"},
+    {"gather_min_staged_picks", 2048, "The fewest elements that a block picks from a staged line"},
+    {"gather_min_staged_blocks", 128, "Staging must give at least this many blocks"},
+    {"scatter_max_owned_updates", 4096,
+     "The most updates for the one-launch scatter, in which each block reads every index"},
+    {"scatter_max_owned_ordered_updates", 16384, "The same, where the alternative is a sort"},
+    {"scatter_max_owned_copy_bytes", 8 << 20, "The most data that this scatter also copies"},
+    {"scatter_max_tile_rows", 48 << 10, "The most rows whose winners one block keeps on chip"},
+    {"scatter_max_tile_scan", 32 << 10, "The most indices that any such block may read"},
+    {"scatter_tile_scan_ratio", 4, "Or it may read this many for each row that it keeps"},
 
     // Slices and other layout changes.
     {"layout_max_blocks", 4096, "The most blocks of a layout kernel; beyond that, blocks loop"},

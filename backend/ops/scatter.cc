@@ -1,8 +1,12 @@
 // ScatterND, ScatterElements and TensorScatter. Each writes into its data where that is dead.
+#include <algorithm>
+
 #include "backend/index_rules.h"
 #include "backend/op.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/indexing.h"
+#include "cpu_kernels/tuned/scatter.h"
+#include "cuda_kernels/scatter.h"
 
 namespace winnow {
 namespace {
@@ -72,7 +76,11 @@ Tensor writable_data(CpuCall& call) {
     return data;
   }
   Tensor output = call.output(0, data.type(), data.extents());
-  copy_elements(data, 0, output, 0, data.size());
+  if (takes_reference(call)) {
+    copy_elements(data, 0, output, 0, data.size());
+  } else {
+    copy_in_parallel(data, output, call);
+  }
   return output;
 }
 
@@ -80,7 +88,8 @@ template <ScatterPlan (*kRule)(const OpCall&)>
 void scatter_on_cpu(CpuCall& call) {
   const ScatterPlan plan = kRule(call);
   Tensor output = writable_data(call);
-  scatter_reference(plan, call.input(1), call.input(2), output);
+  if (takes_reference(call)) return scatter_reference(plan, call.input(1), call.input(2), output);
+  scatter_tuned(plan, call.input(1), call.input(2), output, call);
 }
 
 void tensor_scatter_on_cpu(CpuCall& call) {
@@ -90,14 +99,69 @@ void tensor_scatter_on_cpu(CpuCall& call) {
   update_cache_reference(plan, indices, call.input(1), output);
 }
 
+// Whether the host can tell that no two updates share a row.
+bool has_distinct_rows(const IndexPlan& plan, const Tensor* indices) {
+  constexpr int64_t kMostItemsToSort = 1 << 20;
+  const int64_t items = plan.items.capacity();
+  if (items <= 1) return true;
+  if (indices == nullptr || items > kMostItemsToSort || !plan.data_rows.is_known() ||
+      plan.data_rows.value() < items)
+    return false;
+  std::vector<int64_t> rows(items);
+  try {
+    for (int64_t item = 0; item < items; ++item) rows[item] = row_of_item(plan, *indices, item);
+  } catch (const InvalidArgument&) {
+    return false;  // The kernel reports it, after any fault of an earlier node.
+  }
+  std::sort(rows.begin(), rows.end());
+  return std::adjacent_find(rows.begin(), rows.end()) == rows.end();
+}
+
+ScatterBuffers buffers_of(CudaCall& call, int indices, int updates) {
+  const DeviceTensor data = call.input(0);
+  ScatterBuffers buffers{
+      .data = data.data,
+      .indices = call.has_input(indices) ? call.input(indices).data : DeviceRef{},
+      .updates = call.input(updates).data,
+      .output = data.data};
+  if (call.may_overwrite(0)) {
+    call.set_output(0, data);
+  } else {
+    buffers.output = call.output(0, data.type, data.shape).data;
+  }
+  return buffers;
+}
+
+template <ScatterPlan (*kRule)(const OpCall&)>
+void scatter_on_cuda(CudaCall& call) {
+  ScatterPlan plan = kRule(call);
+  if (!fits_scatter_kernels(plan)) call.decline("it has more than 8 index axes, or 2^31 updates");
+  plan.distinct =
+      plan.reduction == ScatterReduction::kNone && has_distinct_rows(plan.rows, call.known(1));
+  launch_scatter(plan, buffers_of(call, 1, 2), call.recorder());
+}
+
+void tensor_scatter_on_cuda(CudaCall& call) {
+  const CacheUpdatePlan plan = plan_tensor_scatter(call);
+  launch_cache_update(plan, buffers_of(call, 2, 1), call.recorder());
+}
+
 }  // namespace
 
 void register_scatter(OpTable& table) {
-  table.add({.op = "ScatterND", .first_opset = 11, .cpu = scatter_on_cpu<plan_scatter_nd>});
+  table.add({.op = "ScatterND",
+             .first_opset = 11,
+             .cpu = scatter_on_cpu<plan_scatter_nd>,
+             .cuda = on_cuda(scatter_on_cuda<plan_scatter_nd>)});
   // The loader gives Scatter, which dates from opset 9, this name.
-  table.add(
-      {.op = "ScatterElements", .first_opset = 9, .cpu = scatter_on_cpu<plan_scatter_elements>});
-  table.add({.op = "TensorScatter", .first_opset = 24, .cpu = tensor_scatter_on_cpu});
+  table.add({.op = "ScatterElements",
+             .first_opset = 9,
+             .cpu = scatter_on_cpu<plan_scatter_elements>,
+             .cuda = on_cuda(scatter_on_cuda<plan_scatter_elements>)});
+  table.add({.op = "TensorScatter",
+             .first_opset = 24,
+             .cpu = tensor_scatter_on_cpu,
+             .cuda = on_cuda(tensor_scatter_on_cuda)});
 }
 
 }  // namespace winnow
