@@ -15,6 +15,8 @@ dependencies:
   - cli11
   - nlohmann_json
   - libhwy
+  - re2
+  - libutf8proc
   - libzip
   - gtest
   - gmock

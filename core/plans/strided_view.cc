@@ -24,6 +24,15 @@ bool continues(const Dim& outer_stride, const Dim& inner_extent, const Dim& inne
 
 StridedView dense_view(const Shape& shape) { return {shape, strides_of(shape)}; }
 
+StridedView broadcast_view(const Shape& from, const Shape& to) {
+  const Shape strides = strides_of(from);
+  StridedView view{to, Shape(to.size(), 0)};
+  for (std::size_t axis = 0; axis < from.size(); ++axis)
+    if (!provably_equal(from[axis], 1))
+      view.strides[to.size() - from.size() + axis] = strides[axis];
+  return view;
+}
+
 StridedView permuted(const StridedView& view, std::span<const int> order) {
   StridedView result{.offset = view.offset};
   for (const int axis : order) result.add_axis(view.extents[axis], view.strides[axis]);

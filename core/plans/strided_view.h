@@ -24,6 +24,9 @@ struct StridedView {
 // All of a dense tensor, in its own order.
 StridedView dense_view(const Shape& shape);
 
+// A dense tensor of shape `from`, repeated to a shape that it broadcasts to.
+StridedView broadcast_view(const Shape& from, const Shape& to);
+
 // Axis i of the result is axis `order[i]` of `view`.
 StridedView permuted(const StridedView& view, std::span<const int> order);
 
