@@ -44,7 +44,7 @@ constexpr TuningEntry kTable[] = {
     {"cumsum_short_column", 64, "One thread sums a column of up to this length"},
     {"cumsum_many_columns_bytes", 512 << 10,
      "One thread sums each column when one element of every column makes this many bytes"},
-    {"cumsum_two_pass_min_totals", 512,
+    {"cumsum_two_pass_min_totals", 4097,
      "From this many tile totals, zeroing them for a single pass costs a launch of its own"},
     {"cumsum_two_pass_max_bytes", 8 << 20,
      "An input up to this size is then read twice instead, the second time from the cache"},

@@ -117,11 +117,11 @@ TEST(CumSum, MatchesTheReferenceAroundEachBoundary) {
       {"cumsum_columns", {1, 65, 32}, {{"cumsum_many_columns_bytes", 128}}},
       {"cumsum_column_tiles", {1, 256, 32}},
       {"cumsum_single_pass", {1, 257, 32}},
-      {"cumsum_single_pass", {1, 3840, 32}},
-      {"cumsum_rescan", {1, 3841, 32}},
+      {"cumsum_single_pass", {1, 3840, 32}, {{"cumsum_two_pass_min_totals", 512}}},
+      {"cumsum_rescan", {1, 3841, 32}, {{"cumsum_two_pass_min_totals", 512}}},
       // Groups of 32 tiles of a row, and three levels of groups of 4 tiles of columns.
       {"cumsum_single_pass", {1, 34 * 8192 + 1, 1}},
-      {"cumsum_single_pass", {1, 66 * 256, 17}, {{"cumsum_two_pass_max_bytes", 0}}},
+      {"cumsum_single_pass", {1, 66 * 256, 17}},
   };
   for (const auto& [launch, extents, tuning] : cases) {
     const std::vector<Tensor> inputs = {small_wholes(DType::kFloat32, extents), scalar(1)};
