@@ -1,0 +1,124 @@
+// Errors, fault injection and the functions behind counters.h.
+#include "tests/gpusim/runtime/api.h"
+
+#include <utility>
+
+#include "tests/gpusim/ptx/syntax.h"
+
+namespace gpusim {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local const char* call_name = "";
+uint64_t calls_until_failure = 0;
+uint64_t allocations_until_failure = 0;
+
+bool count_down(uint64_t& remaining) { return remaining != 0 && --remaining == 0; }
+
+struct ErrorText {
+  cudaError_t error;
+  const char* name;
+  const char* description;
+};
+
+#define GPUSIM_ERROR(error, description) {error, #error, description}
+constexpr ErrorText kErrorTexts[] = {
+    GPUSIM_ERROR(cudaSuccess, "no error"),
+    GPUSIM_ERROR(cudaErrorInvalidValue, "invalid argument"),
+    GPUSIM_ERROR(cudaErrorMemoryAllocation, "out of memory"),
+    GPUSIM_ERROR(cudaErrorInvalidConfiguration, "invalid configuration argument"),
+    GPUSIM_ERROR(cudaErrorInvalidPitchValue, "invalid pitch argument"),
+    GPUSIM_ERROR(cudaErrorInvalidSymbol, "invalid device symbol"),
+    GPUSIM_ERROR(cudaErrorInvalidMemcpyDirection, "invalid copy direction for memcpy"),
+    GPUSIM_ERROR(cudaErrorInsufficientDriver, "the CUDA driver is missing or too old"),
+    GPUSIM_ERROR(cudaErrorInvalidDeviceFunction, "invalid device function"),
+    GPUSIM_ERROR(cudaErrorNoDevice, "no CUDA-capable device is detected"),
+    GPUSIM_ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
+    GPUSIM_ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
+    GPUSIM_ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
+    GPUSIM_ERROR(cudaErrorSymbolNotFound, "named symbol not found"),
+    GPUSIM_ERROR(cudaErrorNotReady, "device not ready"),
+    GPUSIM_ERROR(cudaErrorIllegalAddress, "an illegal memory access was encountered"),
+    GPUSIM_ERROR(cudaErrorHostMemoryAlreadyRegistered, "the memory range is already mapped"),
+    GPUSIM_ERROR(cudaErrorHostMemoryNotRegistered, "the memory range is not registered"),
+    GPUSIM_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
+    GPUSIM_ERROR(cudaErrorNotSupported, "operation not supported"),
+    GPUSIM_ERROR(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
+    GPUSIM_ERROR(cudaErrorUnknown, "unknown error"),
+};
+
+ErrorText text_of(cudaError_t error) {
+  for (const ErrorText& text : kErrorTexts) {
+    if (text.error == error) return text;
+  }
+  return {error, "unrecognized error code", "unrecognized error code"};
+}
+
+}  // namespace
+
+cudaError_t infallible_api(const char* name, const std::function<void()>& body) {
+  const std::lock_guard lock(simulator_mutex());
+  call_name = name;
+  try {
+    body();
+    return cudaSuccess;
+  } catch (const cudaError_t& error) {
+    return last_error = error;
+  } catch (const ptx::Unsupported& unsupported) {
+    not_modelled(unsupported.what);
+  }
+}
+
+cudaError_t api(const char* name, const std::function<void()>& body) {
+  return infallible_api(name, [&] {
+    ++totals().fallible_calls;
+    require(!count_down(calls_until_failure), cudaErrorUnknown);
+    body();
+  });
+}
+
+const char* current_call() { return call_name; }
+
+void not_modelled(const std::string& what) {
+  fault(format("%s: not modelled: %s", current_call(), what.c_str()));
+}
+
+void maybe_fail_allocation() {
+  require(!count_down(allocations_until_failure), cudaErrorMemoryAllocation);
+}
+
+GPUSIM_EXPORT cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+GPUSIM_EXPORT cudaError_t cudaPeekAtLastError() { return last_error; }
+GPUSIM_EXPORT const char* cudaGetErrorName(cudaError_t error) { return text_of(error).name; }
+GPUSIM_EXPORT const char* cudaGetErrorString(cudaError_t error) {
+  return text_of(error).description;
+}
+
+GPUSIM_EXPORT void gpusimReadCounters(Counters* counters) {
+  infallible_api(__func__, [&] { *counters = totals(); });
+}
+
+GPUSIM_EXPORT void gpusimResetCounters() {
+  infallible_api(__func__, [] {
+    totals() = {.live_device_bytes = totals().live_device_bytes,
+                .live_pinned_bytes = totals().live_pinned_bytes};
+  });
+}
+
+GPUSIM_EXPORT void gpusimFailAllocation(uint64_t nth) {
+  infallible_api(__func__, [&] { allocations_until_failure = nth; });
+}
+
+GPUSIM_EXPORT void gpusimFailCall(uint64_t nth) {
+  infallible_api(__func__, [&] { calls_until_failure = nth; });
+}
+
+GPUSIM_EXPORT void gpusimFailurePending(bool* pending) {
+  infallible_api(__func__,
+                 [&] { *pending = calls_until_failure + allocations_until_failure != 0; });
+}
+
+// Every function of the real libraries that is not defined here ends up in this one.
+GPUSIM_EXPORT void gpusimMissing(const char* name) { fault(format("%s is not modelled", name)); }
+
+}  // namespace gpusim

@@ -1,0 +1,69 @@
+// What every entry point of the stand-in runtime shares.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "tests/gpusim/report.h"
+
+#define GPUSIM_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace gpusim {
+
+// Run `body` under the lock. It returns an error by throwing a cudaError_t. Only api() counts
+// towards fail_call(); infallible_api() is for the calls that release things.
+cudaError_t api(const char* name, const std::function<void()>& body);
+cudaError_t infallible_api(const char* name, const std::function<void()>& body);
+
+// The name of the entry point that this thread is in.
+const char* current_call();
+
+inline void require(bool condition, cudaError_t otherwise = cudaErrorInvalidValue) {
+  if (!condition) throw otherwise;
+}
+
+inline void require_device(int device) { require(device == 0, cudaErrorInvalidDevice); }
+
+[[noreturn]] void not_modelled(const std::string& what);
+
+// Throws if fail_allocation() chose this one.
+void maybe_fail_allocation();
+
+// The objects behind one kind of handle. A handle is a serial number, so a stale one is noticed.
+template <typename Handle, typename Object>
+class Handles {
+ public:
+  Handle add(std::shared_ptr<Object> object) {
+    const auto handle = reinterpret_cast<Handle>(++next_);
+    objects_[handle] = std::move(object);
+    return handle;
+  }
+
+  const std::shared_ptr<Object>& share(Handle handle) const {
+    require(handle != nullptr, cudaErrorInvalidResourceHandle);
+    const auto found = objects_.find(handle);
+    if (found == objects_.end()) {
+      fault(format("%s: the handle %p was destroyed or never created", current_call(),
+                   static_cast<void*>(handle)));
+    }
+    return found->second;
+  }
+
+  Object& operator[](Handle handle) const { return *share(handle); }
+
+  void remove(Handle handle) {
+    share(handle);
+    objects_.erase(handle);
+  }
+
+  const std::map<Handle, std::shared_ptr<Object>>& all() const { return objects_; }
+
+ private:
+  std::map<Handle, std::shared_ptr<Object>> objects_;
+  uintptr_t next_ = 0x1000;  // Above the default streams' handles.
+};
+
+}  // namespace gpusim
