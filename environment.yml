@@ -18,6 +18,18 @@ dependencies:
   - re2
   - libutf8proc
   - libzip
+  - onednn=3.13.4=threadpool*
+  - libjpeg-turbo>=3
+  - libpng
+  - libtiff>=4.5
+  - libwebp-base
+  - openjpeg=2.5
+  - dlpack
+  - nanobind
+  - scikit-build-core
+  - cpp-httplib
+  - pip
+  - pkg-config
   - gtest
   - gmock
   - benchmark

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "core/portable.h"
+#include "winnow/cuda.h"
 
-struct CUstream_st;
 struct CUmemPoolHandle_st;
 
 namespace winnow {
@@ -21,13 +21,6 @@ using DeviceMemory = std::shared_ptr<std::byte>;
 // A private cudaMemPool_t, which keeps what is freed until it is trimmed. Thread-safe.
 class DevicePool : public std::enable_shared_from_this<DevicePool> {
  public:
-  struct Stats {
-    int64_t used_bytes;
-    int64_t peak_bytes;
-    int64_t reserved_bytes;
-    int64_t allocations;
-  };
-
   // Must be owned by a shared_ptr. `limit` is on the bytes in use.
   DevicePool(int device, int64_t limit);
   ~DevicePool();
@@ -39,7 +32,7 @@ class DevicePool : public std::enable_shared_from_this<DevicePool> {
   DeviceMemory allocate(int64_t bytes, const SharedStream& stream);
 
   int64_t limit() const { return limit_; }
-  Stats stats() const;
+  PoolStats stats() const;
 
   // Hands unused memory back to the driver.
   void trim();
@@ -49,7 +42,6 @@ class DevicePool : public std::enable_shared_from_this<DevicePool> {
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;
   std::atomic<int64_t> peak_ = 0;
-  std::atomic<int64_t> allocations_ = 0;
 };
 
 // Page-locked host memory, which kernels can address too. Freeing it waits for the device.

@@ -34,7 +34,8 @@ DeviceMemory DevicePool::allocate(int64_t bytes, const SharedStream& stream) {
   do {
     if (bytes > limit_ - used)
       throw error<LimitExceeded>(
-          "{} more bytes would pass the device memory limit of {} ({} in use)", bytes, limit_, used);
+          "{} more bytes would pass the device memory limit of {} ({} in use)", bytes, limit_,
+          used);
   } while (!used_.compare_exchange_weak(used, used + bytes));
 
   void* address = nullptr;
@@ -43,7 +44,6 @@ DeviceMemory DevicePool::allocate(int64_t bytes, const SharedStream& stream) {
     used_ -= bytes;
     check_cuda(status, fmt::format("allocating {} bytes", bytes));
   }
-  ++allocations_;
   for (int64_t peak = peak_; peak < used + bytes;) peak_.compare_exchange_weak(peak, used + bytes);
   return {static_cast<std::byte*>(address),
           [pool = shared_from_this(), stream, bytes](std::byte* memory) {
@@ -52,11 +52,11 @@ DeviceMemory DevicePool::allocate(int64_t bytes, const SharedStream& stream) {
           }};
 }
 
-DevicePool::Stats DevicePool::stats() const {
+PoolStats DevicePool::stats() const {
   uint64_t reserved = 0;
   check_cuda(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved),
              "reading a pool's size");
-  return {used_, peak_, static_cast<int64_t>(reserved), allocations_};
+  return {used_, peak_, static_cast<int64_t>(reserved)};
 }
 
 void DevicePool::trim() { check_cuda(cudaMemPoolTrimTo(pool_, 0), "trimming a memory pool"); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/executor/placer.h"
 #include "backend/inputs.h"
 #include "backend/plan_report.h"
 #include "core/elements.h"
@@ -10,34 +9,17 @@
 namespace winnow {
 namespace {
 
-// A larger input that the host needs is read in every run, rather than made part of a plan's key.
-constexpr int64_t kMaxKeyedBytes = 512;
+using DeviceKind = DeviceChoice::Kind;
 
 const RunOptions kDefaultRun;
 
-std::shared_ptr<Gpu> open_gpu(const DeviceChoice& device, const SessionOptions& options) {
-  if (options.threads < 0) throw invalid("the thread count, {}, is negative", options.threads);
-  const bool wanted = device.kind == DeviceChoice::Kind::kCuda ||
-                      (device.kind == DeviceChoice::Kind::kAuto && gpu_count() > 0);
-  return wanted ? Gpu::open(device.index, options.limits.device_bytes) : nullptr;
-}
+// One to trace, one to replay, and one to capture.
+constexpr int kWarmUpRuns = 3;
 
-// The constants that GPU nodes read, with their memory if there is a GPU to upload them to.
-Weights upload_weights(const Program& program, Gpu* gpu) {
-  Weights weights;
-  std::vector<ValueId> ids;
-  std::vector<Tensor> tensors;
-  for (const std::vector<ValueId>& region : program.partition().region_inputs) {
-    for (const ValueId id : region) {
-      if (program.constant(id) == nullptr || !weights.emplace(id, nullptr).second) continue;
-      ids.push_back(id);
-      tensors.push_back(program.constant(id)->tensor());
-    }
-  }
-  if (gpu == nullptr) return weights;
-  const std::vector<DeviceMemory> uploaded = gpu->upload(tensors);
-  for (std::size_t i = 0; i < ids.size(); ++i) weights[ids[i]] = uploaded[i];
-  return weights;
+Registry with_custom_ops(const std::vector<CustomOp>& ops) {
+  Registry registry = Registry::builtin();
+  for (const CustomOp& op : ops) registry.add(op);
+  return registry;
 }
 
 std::vector<PortInfo> describe_ports(const std::vector<Port>& ports) {
@@ -61,215 +43,162 @@ void unshare(Value& value, HostPool& memory) {
   }
 }
 
-std::vector<const Tensor*> tensors_of(std::span<const Value* const> values) {
-  std::vector<const Tensor*> tensors;
-  for (const Value* value : values)
-    tensors.push_back(value->kind() == ValueKind::kTensor ? &value->tensor() : nullptr);
-  return tensors;
-}
-
 }  // namespace
 
 Engine::Engine(const ModelLoader& load, const SessionOptions& options)
     : options_(options),
       device_(DeviceChoice::parse(options.device)),
-      tuning_(options.tuning),
       gpu_(open_gpu(device_, options)),
       threads_(options.threads),
       host_memory_(options.limits.host_bytes),
-      program_(prepare_model(load, options, Registry::builtin(), cpu_resources(kDefaultRun)),
-               Registry::builtin()),
-      weights_(upload_weights(program_, gpu_.get())),
+      registry_(with_custom_ops(options_.custom_ops)),
+      program_(prepare_model(load, options, registry_, cpu_resources(kDefaultRun)), registry_),
+      planner_(program_, options_, gpu_.get()),
       inputs_(describe_ports(program_.model().inputs)),
-      outputs_(describe_ports(program_.model().outputs)) {
+      outputs_(describe_ports(program_.model().outputs)),
+      contexts_(gpu_.get()) {
+  adopt_device_weights();
   host_memory_.trim();
+  if (!options_.log) return;
+  if (!gpu_ && device_.kind == DeviceKind::kAuto)
+    options_.log(LogLevel::kWarning, "no GPU was found, so the model runs on the CPU");
+  options_.log(LogLevel::kInfo,
+               fmt::format("loaded {} nodes for {}", program_.partition().nodes.size(),
+                           gpu_ ? gpu_->name() : "the CPU"));
+}
+
+std::shared_ptr<Gpu> Engine::open_gpu(const DeviceChoice& device, const SessionOptions& options) {
+  if (options.threads < 0) throw invalid("the thread count, {}, is negative", options.threads);
+  if (device.kind == DeviceKind::kCpu) return nullptr;
+  if (options.pool) return options.pool->gpu_;
+  if (device.kind == DeviceKind::kAuto && gpu_count() == 0) return nullptr;
+  return Gpu::open(device.index, options.limits.device_bytes);
+}
+
+void Engine::adopt_device_weights() {
+  const std::vector<Port>& ports = program_.model().inputs;
+  for (const auto& weight : options_.device_weights) {
+    const std::string& name = weight.first;
+    if (!gpu_) throw error<DeviceError>("weight '{}' is on a GPU, but the session has none", name);
+    const auto port = std::find_if(ports.begin(), ports.end(), [&](const Port& candidate) {
+      return candidate.name == name && candidate.default_value;
+    });
+    if (port == ports.end()) throw invalid("the model has no initializer '{}'", name);
+    const NamedValue given{name, describe_device_tensor(name, weight.second)};
+    match_inputs({&*port, 1}, {&given, 1}, options_.limits.rank);
+    device_weights_[port - ports.begin()] = given.value;
+  }
 }
 
 CpuResources Engine::cpu_resources(const RunOptions& options) {
   return {threads_, host_memory_, options, options_.reference_kernels, options_.limits.rank};
 }
 
-Engine::Request Engine::make_request(const std::vector<NamedValue>& inputs,
-                                     const RunOptions& options) {
-  return {match_inputs(program_.model().inputs, inputs, options_.limits.rank),
-          cpu_resources(options)};
-}
-
-std::unique_ptr<Engine::Context> Engine::take_context() {
-  const std::lock_guard lock(contexts_mutex_);
-  if (idle_contexts_.empty()) return std::make_unique<Context>();
-  std::unique_ptr<Context> context = std::move(idle_contexts_.back());
-  idle_contexts_.pop_back();
-  return context;
-}
-
-void Engine::give_back(std::unique_ptr<Context> context) {
-  const std::lock_guard lock(contexts_mutex_);
-  idle_contexts_.push_back(std::move(context));
+Request Engine::make_request(const std::vector<NamedValue>& inputs, const RunOptions& options) {
+  const std::vector<Port>& ports = program_.model().inputs;
+  Request request{.cpu = cpu_resources(options),
+                  .inputs = match_inputs(ports, inputs, options_.limits.rank),
+                  .by_size = device_.kind == DeviceKind::kAuto};
+  for (const auto& [position, weight] : device_weights_) {
+    if (request.inputs[position] != &*ports[position].default_value) continue;
+    request.on_device.resize(ports.size());
+    request.on_device[position] = true;
+    request.inputs[position] = &weight;
+  }
+  return request;
 }
 
 std::vector<Value> Engine::run(const std::vector<NamedValue>& inputs, const RunOptions& options) {
-  const ProfileRange range("winnow run");
   Request request = make_request(inputs, options);
-  std::unique_ptr<Context> context = take_context();
-  std::vector<Value> outputs;
-  try {
-    outputs = gpu_ ? run_on_gpu(request, *context) : run_on_cpu(request, context->frame);
-  } catch (...) {
-    context->frame = {};
-    give_back(std::move(context));
-    throw;
-  }
-  give_back(std::move(context));
-  for (Value& output : outputs) unshare(output, host_memory_);
+  std::vector<Value> outputs = run(request, *contexts_.take());
   if (options.stats != nullptr) *options.stats = request.stats;
   return outputs;
 }
 
-Interpreter Engine::start(Request& request, Frame& frame) {
-  Interpreter interpreter(program_, frame, request.cpu, request.stats);
-  interpreter.observe_with(request.observer);
-  for (std::size_t i = 0; i < request.inputs.size(); ++i)
-    frame.slots[program_.model().main.inputs[i]] = {.host = *request.inputs[i],
-                                                    .varies = !is_keyed(i, *request.inputs[i]),
-                                                    .input = static_cast<int>(i)};
-  return interpreter;
+std::vector<Value> Engine::run(Request& request, Context& context) {
+  const ProfileRange range("winnow run");
+  std::vector<Value> outputs =
+      gpu_ ? run_on_gpu(request, context) : run_on_cpu(request, context.frame);
+  for (Value& output : outputs) unshare(output, host_memory_);
+  return outputs;
 }
 
 std::vector<Value> Engine::run_on_cpu(Request& request, Frame& frame) {
-  Interpreter interpreter = start(request, frame);
+  const Graph& graph = program_.model().main;
+  Interpreter interpreter(program_, frame, request.cpu, request.stats);
+  interpreter.observe_with(request.observer);
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i)
+    frame.slots[graph.inputs[i]].host = *request.inputs[i];
   interpreter.run(program_.main());
   std::vector<Value> outputs;
-  outputs.reserve(outputs_.size());
-  for (const ValueId id : program_.model().main.outputs) outputs.push_back(*interpreter.slot(id).host);
+  outputs.reserve(graph.outputs.size());
+  for (const ValueId id : graph.outputs) outputs.push_back(*interpreter.slot(id).host);
   interpreter.release(program_.main().leftovers);
   return outputs;
 }
 
 std::vector<Value> Engine::run_on_gpu(Request& request, Context& context) {
-  if (!context.queue) context.queue = gpu_->make_queue();
-  std::string key = plan_key(request);
-  if (const auto cached = plans_.find(key)) return replay(*cached, request, *context.queue);
-
-  Replay traced = trace(request, context, weights_, device_.kind == DeviceChoice::Kind::kAuto);
+  context.queue->use_stream(std::nullopt);
+  planner_.prepare(request, context);
+  const Submission submission = planner_.submit(request, context);
+  const RunState state = submission.wait();
   std::vector<Value> outputs;
-  for (const ValueId id : program_.model().main.outputs)
-    outputs.push_back(*context.frame.slots[id].host);
-  context.frame.slots.clear();
-  if (traced.schedule) plans_.insert(std::move(key), std::make_shared<Replay>(std::move(traced)));
+  for (const Result& result : context.replay->outputs)
+    outputs.push_back(submission.collect(result, state, host_memory_));
+  context.replay = nullptr;
   return outputs;
 }
 
-std::vector<Value> Engine::replay(const Replay& replay, Request& request, Queue& queue) {
-  request.cpu.check_cancelled();
-  request.stats = replay.stats;
-  request.stats.replayed = true;
-  const Schedule& schedule = *replay.schedule;
-  std::byte* staging = queue.reserve(schedule);
-  schedule.stage(staging, tensors_of(request.inputs));
-  if (options_.cuda_graphs) {
-    request.stats.cuda_graph = queue.replay(replay.schedule, {});
-  } else {
-    queue.submit(schedule, {});
+void Engine::warm_up(const std::map<std::string, Extents>& shapes, int concurrency) {
+  const std::vector<NamedValue> inputs = zero_inputs(program_.model().inputs, shapes, host_memory_);
+  std::vector<ContextPool::Lease> contexts;
+  for (int i = 0; i < concurrency; ++i) {
+    Context& context = *contexts.emplace_back(contexts_.take());
+    for (int repeat = 0; repeat < (gpu_ ? kWarmUpRuns : 1); ++repeat) {
+      Request request = make_request(inputs, kDefaultRun);
+      try {
+        run(request, context);
+      } catch (const InvalidArgument&) {
+        context.frame = {};  // Zeros need not suit the model, and on the GPU the work is done.
+      }
+    }
   }
-  queue.wait();
-  const RunState& state = schedule.check(staging);
-  std::vector<Value> outputs;
-  for (const Result& result : replay.outputs)
-    outputs.push_back(result.collect(schedule, staging, state, host_memory_));
-  return outputs;
-}
-
-Replay Engine::trace(Request& request, Context& context, const Weights& weights, bool by_size) {
-  static const DeviceTraits kAssumedDevice;
-  const std::vector<const Tensor*> tensors = tensors_of(request.inputs);
-  Tracer tracer({.program = program_,
-                 .weights = weights,
-                 .device = gpu_ ? gpu_->traits() : kAssumedDevice,
-                 .tuning = tuning_,
-                 .memory_limit = gpu_ ? gpu_->memory_limit() : std::numeric_limits<int64_t>::max(),
-                 .host_memory = host_memory_,
-                 .separate_buffers = options_.separate_buffers,
-                 .queue = context.queue.get(),
-                 .inputs = tensors,
-                 .stats = request.stats,
-                 .plan = request.plan});
-  Interpreter interpreter = start(request, context.frame);
-  Placer placer(interpreter, tracer, by_size);
-  interpreter.place_with(&placer);
-  try {
-    interpreter.run(program_.main());
-  } catch (const InvalidArgument&) {
-    // The CPU would have met an earlier node's bad index first.
-    if (!tracer.planning()) tracer.fetch({}, nullptr, "");
-    throw;
-  }
-  std::vector<Wanted> outputs;
-  for (const ValueId id : program_.model().main.outputs) {
-    Tracer::settle(interpreter.slot(id));
-    outputs.push_back({&interpreter.slot(id), program_.name(id)});
-  }
-  return tracer.finish(outputs);
-}
-
-bool Engine::is_keyed(std::size_t input, const Value& value) const {
-  return program_.partition().host_inputs[input] && value.kind() == ValueKind::kTensor &&
-         value.tensor().type() != DType::kString && value.tensor().bytes() <= kMaxKeyedBytes;
-}
-
-std::string Engine::plan_key(const Request& request) const {
-  std::string key;
-  const auto append = [&](const void* data, std::size_t bytes) {
-    if (bytes > 0) key.append(static_cast<const char*>(data), bytes);
-  };
-  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    const Value& value = *request.inputs[i];
-    key += static_cast<char>(value.kind());
-    if (value.kind() != ValueKind::kTensor) continue;
-    const Tensor& tensor = value.tensor();
-    const int32_t header[] = {static_cast<int32_t>(tensor.type()), tensor.rank()};
-    append(header, sizeof(header));
-    append(tensor.extents().data(), tensor.rank() * sizeof(int64_t));
-    if (is_keyed(i, value)) append(tensor.data(), tensor.bytes());
-  }
-  return key;
 }
 
 Plan Engine::plan(const std::vector<NamedValue>& inputs, const std::string& device) {
-  using Kind = DeviceChoice::Kind;
-  const Kind kind = !device.empty() ? DeviceChoice::parse(device).kind : gpu_ ? device_.kind : Kind::kCpu;
+  const DeviceKind own = gpu_ ? device_.kind : DeviceKind::kCpu;
+  const DeviceKind kind = device.empty() ? own : DeviceChoice::parse(device).kind;
   Plan plan;
-  PlanReport report(program_, kind != Kind::kCpu, plan);
-  if (kind == Kind::kCpu) return plan;
+  PlanReport report(program_, kind != DeviceKind::kCpu, plan);
+  if (kind == DeviceKind::kCpu) return plan;
 
   Request request = make_request(inputs, kDefaultRun);
+  request.by_size = kind == DeviceKind::kAuto;
   request.observer = &report;
   request.plan = &plan;
-  Context context;
-  try {
-    trace(request, context, weights_, kind == Kind::kAuto);
-  } catch (const NoStandIn&) {
-    plan.incomplete = "what follows the last wait depends on values that these inputs do not give";
-  } catch (const InvalidArgument& error) {
-    plan.incomplete = error.what();
-  }
+  planner_.describe(request);
   return plan;
 }
 
 MemoryStats Engine::memory() const {
-  const DevicePool::Stats device = gpu_ ? gpu_->memory() : DevicePool::Stats{};
-  return {host_memory_.used_bytes(), host_memory_.cached_bytes(), device.used_bytes,
-          device.peak_bytes, device.reserved_bytes};
+  return {host_memory_.used_bytes(), host_memory_.cached_bytes(),
+          gpu_ ? gpu_->memory() : PoolStats{}};
 }
 
 void Engine::trim() {
-  plans_.clear();
-  {
-    const std::lock_guard lock(contexts_mutex_);
-    idle_contexts_.clear();
-  }
+  planner_.forget_plans();
+  contexts_.clear();
   host_memory_.trim();
   if (gpu_) gpu_->trim();
+}
+
+Value describe_device_tensor(const std::string& name, const CudaTensor& tensor) {
+  const Tensor described(tensor.type, tensor.extents, tensor.data, tensor.owner);
+  if (tensor.type == DType::kString) throw invalid("'{}': strings cannot be on the GPU", name);
+  if (described.size() > 0 &&
+      (tensor.data == nullptr || alignment_of(tensor.data) < dtype_size(tensor.type)))
+    throw invalid("'{}': {} is no address for elements of type {}", name, tensor.data, tensor.type);
+  return described;
 }
 
 }  // namespace winnow

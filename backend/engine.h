@@ -2,13 +2,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "backend/device_choice.h"
-#include "backend/executor/interpreter.h"
-#include "backend/gpu/tracer.h"
-#include "backend/plan_cache.h"
+#include "backend/gpu_planner.h"
 #include "backend/prepare_model.h"
 
 namespace winnow {
@@ -20,56 +17,43 @@ class Engine {
   const std::vector<PortInfo>& inputs() const { return inputs_; }
   const std::vector<PortInfo>& outputs() const { return outputs_; }
   const Gpu* gpu() const { return gpu_.get(); }
+  const Program& program() const { return program_; }
+  GpuPlanner& planner() { return planner_; }
+  ContextPool& contexts() { return contexts_; }
+  HostPool& host_memory() { return host_memory_; }
+
+  // Checks the inputs. The request points into both arguments.
+  Request make_request(const std::vector<NamedValue>& inputs, const RunOptions& options);
 
   std::vector<Value> run(const std::vector<NamedValue>& inputs, const RunOptions& options);
+  std::vector<Value> run(Request& request, Context& context);
+  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency);
   Plan plan(const std::vector<NamedValue>& inputs, const std::string& device);
   MemoryStats memory() const;
   void trim();
 
  private:
-  // What one run in flight has to itself.
-  struct Context {
-    Frame frame;
-    std::unique_ptr<Queue> queue;
-  };
-
-  // One call of run() or plan().
-  struct Request {
-    std::vector<const Value*> inputs;
-    CpuResources cpu;
-    RunStats stats;
-    StepObserver* observer = nullptr;
-    Plan* plan = nullptr;
-  };
-
+  static std::shared_ptr<Gpu> open_gpu(const DeviceChoice& device, const SessionOptions& options);
   CpuResources cpu_resources(const RunOptions& options);
-  Request make_request(const std::vector<NamedValue>& inputs, const RunOptions& options);
-  std::unique_ptr<Context> take_context();
-  void give_back(std::unique_ptr<Context> context);
-
-  Interpreter start(Request& request, Frame& frame);
+  void adopt_device_weights();
   std::vector<Value> run_on_cpu(Request& request, Frame& frame);
   std::vector<Value> run_on_gpu(Request& request, Context& context);
-  std::vector<Value> replay(const Replay& replay, Request& request, Queue& queue);
-  Replay trace(Request& request, Context& context, const Weights& weights, bool by_size);
-
-  bool is_keyed(std::size_t input, const Value& value) const;
-  std::string plan_key(const Request& request) const;
 
   const SessionOptions options_;
   const DeviceChoice device_;
-  const TuningValues tuning_;
   const std::shared_ptr<Gpu> gpu_;
   ThreadPool threads_;
   HostPool host_memory_;
+  const Registry registry_;
   const Program program_;
-  Weights weights_;
+  GpuPlanner planner_;
   std::vector<PortInfo> inputs_;
   std::vector<PortInfo> outputs_;
-  PlanCache plans_;
-
-  std::mutex contexts_mutex_;
-  std::vector<std::unique_ptr<Context>> idle_contexts_;
+  std::map<std::size_t, Value> device_weights_;  // By the position of their input.
+  ContextPool contexts_;
 };
+
+// A device tensor as a Value, for checking its type and shape. Throws if it cannot be one.
+Value describe_device_tensor(const std::string& name, const CudaTensor& tensor);
 
 }  // namespace winnow

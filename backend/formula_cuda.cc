@@ -1,5 +1,6 @@
 #include "backend/formula.h"
 #include "cuda_kernels/elementwise.h"
+#include "cuda_kernels/fusable.h"
 
 namespace winnow {
 
@@ -21,7 +22,7 @@ void Formula::run(CudaCall& call, const Term& result) const {
     const bool is_last = results.size() + 1 == steps_.size();
     results.push_back(is_last ? call.output(0, plan.type, plan.shape).data
                               : recorder.scratch(bytes));
-    launch_elementwise(plan, operands, results.back(), recorder);
+    launch_fusable({plan, plan.type, {operands.begin(), operands.end()}, results.back()}, recorder);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/elements.h"
 #include "core/errors.h"
 
 namespace winnow {
@@ -24,7 +25,8 @@ bool fits_tensor(const ValueType& type, const Tensor& tensor) {
 
 bool fits_map(const ValueType& type, const Map& map) {
   return map.keys.size() == map.values.size() &&
-         (map.keys.size() == 0 || (map.keys.type() == type.key && fits_element(type, map.values.type())));
+         (map.keys.size() == 0 ||
+          (map.keys.type() == type.key && fits_element(type, map.values.type())));
 }
 
 bool fits(const ValueType& type, const Value& value) {
@@ -80,6 +82,30 @@ std::vector<const Value*> match_inputs(std::span<const Port> ports,
     values[i] = ports[i].default_value ? &*ports[i].default_value : &kNone;
   }
   return values;
+}
+
+std::vector<NamedValue> zero_inputs(std::span<const Port> ports,
+                                    const std::map<std::string, Extents>& shapes,
+                                    HostPool& memory) {
+  for (const auto& [name, extents] : shapes) port_for(ports, name, ports.size());
+  std::vector<NamedValue> inputs;
+  for (const auto& [name, type, default_value] : ports) {
+    Extents extents;
+    if (shapes.contains(name)) {
+      extents = shapes.at(name);
+    } else if (default_value || type.optional) {
+      continue;
+    } else {
+      for (const DeclaredDim& dim : type.shape.value_or(std::vector<DeclaredDim>(1))) {
+        if (dim.length < 0) throw invalid("input '{}' ({}) needs a shape", name, to_string(type));
+        extents.push_back(dim.length);
+      }
+    }
+    Tensor zeros = memory.allocate(type.element, extents);
+    fill_zero(zeros);
+    inputs.push_back({name, zeros});
+  }
+  return inputs;
 }
 
 }  // namespace winnow

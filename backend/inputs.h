@@ -1,9 +1,11 @@
 // Matches a caller's values to a model's inputs, and checks them against their declarations.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
+#include "allocator/host_pool.h"
 #include "graph/ir.h"
 
 namespace winnow {
@@ -11,5 +13,9 @@ namespace winnow {
 // One value for each port, pointing into `given` or at the port's default.
 std::vector<const Value*> match_inputs(std::span<const Port> ports,
                                        std::span<const NamedValue> given, int max_rank);
+
+// Zeros for each input that is required or that `shapes` names.
+std::vector<NamedValue> zero_inputs(std::span<const Port> ports,
+                                    const std::map<std::string, Extents>& shapes, HostPool& memory);
 
 }  // namespace winnow

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/op.h"
+#include "winnow/custom_op.h"
 
 namespace winnow {
 
@@ -17,6 +18,12 @@ class Registry final : public OpTable {
 
   void add(const OpDef& definition) override;
 
+  // `op` must outlive the registry. Throws InvalidArgument if it is incomplete, or not new.
+  void add(const CustomOp& op);
+
+  // Null for a built-in op.
+  const CustomOp* custom(const OpDef& definition) const;
+
   std::span<const OpDef> definitions(std::string_view domain, std::string_view op) const;
   std::vector<OpDef> all() const;
 
@@ -25,6 +32,7 @@ class Registry final : public OpTable {
 
  private:
   std::map<std::pair<std::string_view, std::string_view>, std::vector<OpDef>> definitions_;
+  std::vector<const CustomOp*> custom_ops_;
 };
 
 }  // namespace winnow

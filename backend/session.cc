@@ -1,6 +1,7 @@
 #include "winnow/session.h"
 
 #include "backend/engine.h"
+#include "backend/enqueue.h"
 
 namespace winnow {
 
@@ -18,6 +19,7 @@ Session Session::from_bytes(std::string_view model, const SessionOptions& option
 
 const std::vector<PortInfo>& Session::inputs() const { return engine_->inputs(); }
 const std::vector<PortInfo>& Session::outputs() const { return engine_->outputs(); }
+int Session::device_index() const { return uses_gpu() ? engine_->gpu()->index() : -1; }
 bool Session::uses_gpu() const { return engine_->gpu() != nullptr; }
 std::string Session::device_name() const { return uses_gpu() ? engine_->gpu()->name() : "CPU"; }
 
@@ -26,12 +28,24 @@ std::vector<Value> Session::run(const std::vector<NamedValue>& inputs,
   return engine_->run(inputs, options);
 }
 
+PendingRun Session::enqueue(const std::vector<Feed>& inputs, const EnqueueOptions& options) const {
+  return winnow::enqueue(engine_, inputs, options);
+}
+
+void Session::warm_up(const std::map<std::string, Extents>& shapes, int concurrency) const {
+  engine_->warm_up(shapes, concurrency);
+}
+
 Plan Session::plan(const std::vector<NamedValue>& inputs, const std::string& device) const {
   return engine_->plan(inputs, device);
 }
 
 MemoryStats Session::memory() const { return engine_->memory(); }
 void Session::trim() const { engine_->trim(); }
+
+GpuPool::GpuPool(int device, int64_t limit_bytes) : gpu_(Gpu::open(device, limit_bytes)) {}
+PoolStats GpuPool::stats() const { return gpu_->memory(); }
+void GpuPool::trim() const { gpu_->trim(); }
 
 std::string_view version() { return WINNOW_VERSION; }
 

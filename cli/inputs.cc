@@ -25,14 +25,16 @@ std::vector<NamedValue> load_argument(const std::string& argument,
   if (argument.find('=') == std::string::npos || fs::exists(argument)) return load_values(argument);
   const auto [name, path] = split_assignment(argument, "--input");
   const PortInfo* port = find_port(ports, name);
-  const std::vector<NamedValue> values = load_values(path, port != nullptr ? port->type : ValueType{});
+  const std::vector<NamedValue> values =
+      load_values(path, port != nullptr ? port->type : ValueType{});
   for (const NamedValue& value : values)
     if (values.size() == 1 || value.name == name) return {{name, value.value}};
   throw InvalidArgument(
       fmt::format("{}: none of its {} arrays is named '{}'", path, values.size(), name));
 }
 
-std::vector<NamedValue> load_given(const ModelOptions& options, const std::vector<PortInfo>& ports) {
+std::vector<NamedValue> load_given(const ModelOptions& options,
+                                   const std::vector<PortInfo>& ports) {
   std::vector<NamedValue> inputs;
   for (const std::string& argument : options.input_files)
     for (NamedValue& value : load_argument(argument, ports)) inputs.push_back(std::move(value));

@@ -39,7 +39,8 @@ void add_common(CLI::App& app, CommonOptions& options) {
       ->capture_default_str();
 
   const auto toggle = [&](const char* name, bool& value, const char* help) {
-    app.add_flag_callback(name, [&value, set = !value] { value = set; }, help)
+    app.add_flag_callback(
+           name, [&value, set = !value] { value = set; }, help)
         ->group("Comparing and debugging");
   };
   toggle("--reference-kernels", session.reference_kernels, "Plain loops on the CPU");
@@ -105,7 +106,8 @@ class CommandLine {
                         "  winnow run tail.onnx --shape scores=1x80x8400 --device cuda",
                         run_);
     add_model(app, run_.model);
-    app.add_option("--output-dir", run_.output_folder, "Write output_N files here")->type_name("DIR");
+    app.add_option("--output-dir", run_.output_folder, "Write output_N files here")
+        ->type_name("DIR");
     app.add_option("--format", run_.format, "Of the output files")
         ->check(CLI::IsMember({"pb", "npy"}))
         ->capture_default_str();
@@ -114,10 +116,11 @@ class CommandLine {
   }
 
   void add_plan() {
-    CLI::App& app = add("plan", "Show placement, reasons, transfers and waits; needs no GPU",
-                        "  winnow plan tail.onnx --device cuda\n"
-                        "  winnow plan tail.onnx --data test_data_set_0 --dot | dot -Tsvg > plan.svg",
-                        plan_);
+    CLI::App& app =
+        add("plan", "Show placement, reasons, transfers and waits; needs no GPU",
+            "  winnow plan tail.onnx --device cuda\n"
+            "  winnow plan tail.onnx --data test_data_set_0 --dot | dot -Tsvg > plan.svg",
+            plan_);
     add_model(app, plan_.model);
     CLI::Option* json = app.add_flag("--json", plan_.json, "Print JSON");
     app.add_flag("--dot", plan_.dot, "Print a Graphviz graph")->excludes(json);

@@ -35,7 +35,8 @@ std::string node_table(const Plan& plan) {
 }
 
 std::string segment_listing(const PlannedSegment& segment, std::size_t number) {
-  std::string text = fmt::format("\nSegment {}, in an arena of {} bytes\n", number, segment.arena_bytes);
+  std::string text =
+      fmt::format("\nSegment {}, in an arena of {} bytes\n", number, segment.arena_bytes);
   for (const auto& [value, bytes] : segment.uploads)
     text += fmt::format("  upload    {} ({} bytes)\n", value, bytes);
   for (const auto& [kernel, nodes] : segment.launches)
@@ -43,7 +44,8 @@ std::string segment_listing(const PlannedSegment& segment, std::size_t number) {
   for (const auto& [value, bytes] : segment.downloads)
     text += fmt::format("  download  {} ({} bytes)\n", value, bytes);
   if (segment.wait_node.empty()) return text + fmt::format("  wait      {}\n", segment.wait_reason);
-  return text + fmt::format("  wait      for node '{}': {}\n", segment.wait_node, segment.wait_reason);
+  return text +
+         fmt::format("  wait      for node '{}': {}\n", segment.wait_node, segment.wait_reason);
 }
 
 std::string summary(const Plan& plan) {

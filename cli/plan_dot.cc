@@ -15,7 +15,8 @@ std::string node_statement(const PlannedNode& node, std::size_t id, bool waits) 
   if (node.region >= 0) label += fmt::format("\nregion {}", node.region);
   if (waits) label += "\nwaits for the GPU";
   return fmt::format("  n{} [label={:?}, tooltip={:?}, fillcolor={}{}];\n", id, label, node.reason,
-                     kColours[static_cast<int>(node.place)], waits ? ", color=red, penwidth=3" : "");
+                     kColours[static_cast<int>(node.place)],
+                     waits ? ", color=red, penwidth=3" : "");
 }
 
 std::string fused_groups(const Plan& plan, std::map<std::string, std::size_t> undrawn) {
@@ -29,7 +30,8 @@ std::string fused_groups(const Plan& plan, std::map<std::string, std::size_t> un
       for (const std::string& name : nodes)
         if (const auto node = undrawn.extract(name)) members += fmt::format(" n{};", node.mapped());
       if (!members.empty())
-        text += fmt::format("  subgraph cluster_{} {{ label={:?};{} }}\n", clusters++, kernel, members);
+        text +=
+            fmt::format("  subgraph cluster_{} {{ label={:?};{} }}\n", clusters++, kernel, members);
     }
   }
   return text;
@@ -45,7 +47,8 @@ std::string plan_as_dot(const Plan& plan) {
     arena_bytes = std::max(arena_bytes, segment.arena_bytes);
   }
   std::string text = fmt::format(
-      "digraph plan {{\n  label=\"green: GPU, blue: CPU, grey: host; {} waits; arena of {} bytes\";\n"
+      "digraph plan {{\n  label=\"green: GPU, blue: CPU, grey: host; {} waits; arena of {} "
+      "bytes\";\n"
       "  node [shape=box, style=filled];\n",
       plan.segments.size(), arena_bytes);
 
@@ -57,7 +60,8 @@ std::string plan_as_dot(const Plan& plan) {
     for (const std::string& input : node.inputs) {
       const auto from = producers.find(input);
       if (from == producers.end()) continue;
-      const bool crosses = (plan.nodes[from->second].place == Place::kCuda) != (node.place == Place::kCuda);
+      const bool crosses =
+          (plan.nodes[from->second].place == Place::kCuda) != (node.place == Place::kCuda);
       text += fmt::format("  n{} -> n{}{};\n", from->second, id, crosses ? " [style=dashed]" : "");
     }
     for (const std::string& output : node.outputs) producers[output] = id;

@@ -31,7 +31,8 @@ class Shapes {
         return candidate.name == assignment.first;
       });
       if (port == ports.end())
-        throw InvalidArgument(fmt::format("--shape: the model has no input '{}'", assignment.first));
+        throw InvalidArgument(
+            fmt::format("--shape: the model has no input '{}'", assignment.first));
       const Extents& extents = by_input_[port->name] = parse_extents(assignment.second);
       if (!port->type.shape || port->type.shape->size() != extents.size()) continue;
       for (std::size_t axis = 0; axis < extents.size(); ++axis)
@@ -44,7 +45,9 @@ class Shapes {
     if (by_input_.contains(port.name)) return by_input_.at(port.name);
     Extents extents;
     for (const auto& [length, name] : port.type.shape.value_or(std::vector<DeclaredDim>(1)))
-      extents.push_back(length >= 0 ? length : by_axis_name_.contains(name) ? by_axis_name_.at(name) : 1);
+      extents.push_back(length >= 0                    ? length
+                        : by_axis_name_.contains(name) ? by_axis_name_.at(name)
+                                                       : 1);
     return extents;
   }
 

@@ -48,7 +48,8 @@ std::optional<std::string> first_mismatch(const Session& session, const std::vec
   return std::nullopt;
 }
 
-Verdict run_case(const TestCommand& command, const SessionOptions& options, const fs::path& folder) {
+Verdict run_case(const TestCommand& command, const SessionOptions& options,
+                 const fs::path& folder) {
   const Session session((folder / kModelFile).string(), options);
   RunStats most;
   int data_sets = 0;
@@ -71,8 +72,9 @@ Verdict run_case(const TestCommand& command, const SessionOptions& options, cons
   }
   if (data_sets == 0) return {false, "it has no test_data_set folder"};
   if (!session.uses_gpu()) return {true, fmt::format("{} data sets", data_sets)};
-  return {true, fmt::format("{} data sets; {} nodes on the GPU, {} on the CPU, {} launches, {} waits",
-                            data_sets, most.gpu_nodes, most.cpu_nodes, most.launches, most.waits)};
+  return {true,
+          fmt::format("{} data sets; {} nodes on the GPU, {} on the CPU, {} launches, {} waits",
+                      data_sets, most.gpu_nodes, most.cpu_nodes, most.launches, most.waits)};
 }
 
 }  // namespace

@@ -28,8 +28,10 @@ Extents index_of(int64_t position, const Extents& extents) {
 }
 
 bool is_close(double actual, double expected, Tolerance tolerance) {
-  if (!std::isfinite(expected)) return std::isnan(expected) ? std::isnan(actual) : actual == expected;
-  return std::abs(actual - expected) <= tolerance.absolute + tolerance.relative * std::abs(expected);
+  if (!std::isfinite(expected))
+    return std::isnan(expected) ? std::isnan(actual) : actual == expected;
+  return std::abs(actual - expected) <=
+         tolerance.absolute + tolerance.relative * std::abs(expected);
 }
 
 std::vector<int64_t> differing_positions(const Tensor& actual, const Tensor& expected,
@@ -39,7 +41,8 @@ std::vector<int64_t> differing_positions(const Tensor& actual, const Tensor& exp
     for (int64_t at = 0; at < actual.size(); ++at)
       if (!matches(at)) positions.push_back(at);
   };
-  if (is_one_of(FloatTypes{}, actual.type()) && (tolerance.relative > 0 || tolerance.absolute > 0)) {
+  if (is_one_of(FloatTypes{}, actual.type()) &&
+      (tolerance.relative > 0 || tolerance.absolute > 0)) {
     const std::vector<double> got = to_doubles(actual), wanted = to_doubles(expected);
     collect([&](int64_t at) { return is_close(got[at], wanted[at], tolerance); });
   } else {
@@ -53,7 +56,8 @@ std::optional<std::string> tensor_mismatch(const Tensor& actual, const Tensor& e
   if (actual.type() != expected.type() || actual.extents() != expected.extents())
     return fmt::format("got {}, expected {}", describe(actual), describe(expected));
   if (identical(actual, expected)) return std::nullopt;
-  if (is_complex(actual.type())) return tensor_mismatch(parts_of(actual), parts_of(expected), tolerance);
+  if (is_complex(actual.type()))
+    return tensor_mismatch(parts_of(actual), parts_of(expected), tolerance);
   const std::vector<int64_t> positions = differing_positions(actual, expected, tolerance);
   if (positions.empty()) return std::nullopt;
   const int64_t first = positions.front();
@@ -79,7 +83,8 @@ std::optional<std::string> mismatch(const Value& actual, const Value& expected,
       return tensor_mismatch(actual.map().values, expected.map().values, tolerance);
     case ValueKind::kSequence:
       for (std::size_t i = 0; i < actual.sequence().items.size(); ++i)
-        if (const auto item = mismatch(actual.sequence().items[i], expected.sequence().items[i], tolerance))
+        if (const auto item =
+                mismatch(actual.sequence().items[i], expected.sequence().items[i], tolerance))
           return fmt::format("item {}: {}", i, *item);
       break;
     case ValueKind::kNone:
@@ -100,7 +105,8 @@ std::string format_element(const Tensor& tensor, int64_t position) {
       return fmt::format("{}", static_cast<Wide<T>>(element.values<T>()[0]));
     });
   const int8_t byte = *static_cast<const int8_t*>(element.data());
-  return is_floating(type) ? fmt::format("{:#04x}", static_cast<uint8_t>(byte)) : std::to_string(byte);
+  return is_floating(type) ? fmt::format("{:#04x}", static_cast<uint8_t>(byte))
+                           : std::to_string(byte);
 }
 
 }  // namespace winnow

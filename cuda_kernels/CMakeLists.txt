@@ -1,1 +1,22 @@
 winnow_layer(cuda_kernels USES winnow_allocator)
+
+# NVRTC compiles generated kernels against fusion/prelude.cuh and whatever that includes.
+set(pending cuda_kernels/fusion/prelude.cuh)
+set(embedded "")
+set(entries "")
+while(pending)
+  list(POP_FRONT pending header)
+  if(header IN_LIST embedded)
+    continue()
+  endif()
+  list(APPEND embedded ${header})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
+  file(READ ${PROJECT_SOURCE_DIR}/${header} text)
+  string(APPEND entries "{\"${header}\", R\"header(${text})header\"},\n")
+  string(REGEX MATCHALL "#include \"[^\"]+" includes "${text}")
+  list(TRANSFORM includes REPLACE "#include \"" "")
+  list(APPEND pending ${includes})
+endwhile()
+file(CONFIGURE OUTPUT embedded_headers.inc CONTENT "@entries@" @ONLY)
+set_source_files_properties(fusion/kernel_compiler_cuda.cc PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -18,6 +18,7 @@ __global__ void write_sizes(Run run, const Dim* sizes, int count, int element_by
 
 template <typename Word>
 __global__ void copy_prefix(Run run, Dim size, const uint8_t* from, uint8_t* to) {
+  if (run.state->fault_rank != 0) return;
   const int64_t bytes = run.size(size);
   const int64_t words = bytes / sizeof(Word);
   const int64_t thread = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;

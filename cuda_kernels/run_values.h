@@ -8,7 +8,7 @@ namespace winnow {
 // Writes each Dim's value as an integer of `element_bytes`.
 void launch_write_sizes(const Shape& sizes, int element_bytes, DeviceRef out, Recorder& recorder);
 
-// Copies only as many bytes as there turn out to be.
+// Copies only as many bytes as there turn out to be, and none once the run has a fault.
 void launch_copy_prefix(const Dim& bytes, DeviceRef from, DeviceRef to, Recorder& recorder);
 
 }  // namespace winnow

@@ -55,6 +55,8 @@ constexpr TuningEntry kTable[] = {
     {"max_capacity_bytes", 256 << 20,
      "A buffer with more capacity than this is sized by reading its counts back"},
     {"max_host_bytes", 16 << 10, "The largest tensor that is computed on the host while planning"},
+    {"fusion_large_elements", 1 << 18,
+     "From this size on, a lone op, a gather or a transpose keeps its own tuned kernel"},
     {"auto_min_elements", 1 << 15,
      "With device `auto`, a region whose inputs have fewer elements stays on the CPU"},
 };

@@ -51,6 +51,7 @@ class Partitioner {
     // Backwards, so that each node knows whether the host needs its outputs.
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) place(*entry);
     form_regions();
+    assign_phases();
 
     for (const ValueId input : model_.main.inputs)
       result_.host_inputs.push_back(needed_on_host_[input]);
@@ -88,7 +89,8 @@ class Partitioner {
 
   Placement choose(const Entry& entry) const {
     if (entry.has_subgraph) return {Place::kHost, "control flow; its body is placed node by node"};
-    if (entry.origin == Origin::kShapes) return {Place::kHost, "depends only on shapes and constants"};
+    if (entry.origin == Origin::kShapes)
+      return {Place::kHost, "depends only on shapes and constants"};
     const auto& outputs = entry.node->outputs;
     const bool needed = std::any_of(outputs.begin(), outputs.end(), [&](ValueId output) {
       return output != kNoValue && needed_on_host_[output];
@@ -153,6 +155,33 @@ class Partitioner {
     for_each_gpu_input([&](int at, ValueId input) {
       if (producers[input] < 0) result_.region_inputs[regions[root(at)]].push_back(input);
     });
+  }
+
+  void assign_phases() {
+    struct Source {
+      int phase = 0;
+      bool on_gpu = false;
+    };
+    std::vector<Source> sources(model_.values.size());
+    for (const Entry& entry : entries_) {
+      const Node& node = *entry.node;
+      Placement& placement = result_.nodes[&node];
+      const auto follow = [&](ValueId id, bool read_on_host) {
+        if (id == kNoValue) return;
+        const int waits = sources[id].on_gpu && read_on_host ? 1 : 0;
+        placement.phase = std::max(placement.phase, sources[id].phase + waits);
+      };
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        const InputUse use = entry.capability.uses[i];
+        follow(node.inputs[i], use == InputUse::kHost ||
+                                   (use == InputUse::kData && placement.place == Place::kCpu));
+      }
+      for (const ValueId capture : node.captures) follow(capture, false);
+      for (const ValueId output : node.outputs)
+        if (output != kNoValue)
+          sources[output] = {placement.phase,
+                             placement.place == Place::kCuda || entry.has_subgraph};
+    }
   }
 
   const Model& model_;

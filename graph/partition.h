@@ -29,6 +29,10 @@ struct Placement {
   Place place = Place::kCpu;
   std::string reason;
   int region = -1;
+
+  // How many waits for the GPU must come before it. Running a graph's nodes in this order lets
+  // one wait serve all that can share it.
+  int phase = 0;
 };
 
 struct Partition {

@@ -7,7 +7,8 @@
 namespace winnow {
 namespace {
 
-int64_t fetch_scalar(Slot& slot, std::string_view what, const Step& step, Interpreter& interpreter) {
+int64_t fetch_scalar(Slot& slot, std::string_view what, const Step& step,
+                     Interpreter& interpreter) {
   Slot* const wanted[] = {&slot};
   interpreter.fetch(wanted, step, fmt::format("it needs its {}", what));
   const Tensor& tensor = slot.host->tensor();
@@ -20,7 +21,8 @@ int64_t fetch_scalar(Slot& slot, std::string_view what, const Step& step, Interp
 void run_if(const Step& step, Interpreter& interpreter) {
   Slot& condition = interpreter.slot(step.node->inputs[0]);
   const bool holds = fetch_scalar(condition, "condition", step, interpreter) != 0;
-  std::vector<Slot> outputs = interpreter.call(step.body(holds ? "then_branch" : "else_branch"), {});
+  std::vector<Slot> outputs =
+      interpreter.call(step.body(holds ? "then_branch" : "else_branch"), {});
   interpreter.set_outputs(step, outputs);
 }
 
@@ -35,22 +37,23 @@ void run_loop(const Step& step, Interpreter& interpreter) {
   const Node& node = *step.node;
   const Block& body = step.body("body");
   const Model& model = interpreter.program().model();
-  const auto given = [&](int i) { return i < std::ssize(node.inputs) && node.inputs[i] != kNoValue; };
+  const auto given = [&](int i) {
+    return i < std::ssize(node.inputs) && node.inputs[i] != kNoValue;
+  };
   const int64_t carried = std::max<int64_t>(std::ssize(node.inputs) - kFirstCarried, 0);
   const int64_t scanned = std::ssize(body.graph->outputs) - 1 - carried;
   if (scanned < 0 || std::ssize(body.graph->inputs) != kFirstCarried + carried)
     throw error<InvalidModel>("its body does not fit its {} carried values", carried);
 
-  const int64_t max_trips =
-      given(kTrips)
-          ? fetch_scalar(interpreter.slot(node.inputs[kTrips]), "trip count", step, interpreter)
-          : std::numeric_limits<int64_t>::max();
+  const int64_t max_trips = given(kTrips) ? fetch_scalar(interpreter.slot(node.inputs[kTrips]),
+                                                         "trip count", step, interpreter)
+                                          : std::numeric_limits<int64_t>::max();
 
   // The body's outputs: the condition, then the carried values.
   std::vector<Slot> state;
-  state.push_back(given(kCondition)
-                      ? interpreter.slot(node.inputs[kCondition])
-                      : Slot{Tensor::of<bool>(scalar_extents(model, body.graph->inputs[1]), {true})});
+  state.push_back(given(kCondition) ? interpreter.slot(node.inputs[kCondition])
+                                    : Slot{Tensor::of<bool>(
+                                          scalar_extents(model, body.graph->inputs[1]), {true})});
   for (int i = kFirstCarried; i < std::ssize(node.inputs); ++i) {
     if (!given(i)) throw error<InvalidModel>("input {} is missing", i);
     state.push_back(interpreter.slot(node.inputs[i]));
@@ -73,7 +76,8 @@ void run_loop(const Step& step, Interpreter& interpreter) {
     for (Slot& piece : output) pieces.push_back(&piece);
   interpreter.fetch(pieces, step, "it stacks the results of its trips");
   for (int64_t i = 0; i < scanned; ++i)
-    state.push_back(stack_trips(trips[i], body.graph->outputs[1 + carried + i], 0, step, interpreter));
+    state.push_back(
+        stack_trips(trips[i], body.graph->outputs[1 + carried + i], 0, step, interpreter));
   interpreter.set_outputs(step, std::span(state).subspan(1));
 }
 

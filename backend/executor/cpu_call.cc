@@ -1,5 +1,6 @@
 #include "backend/executor/cpu_call.h"
 
+#include "backend/custom_op.h"
 #include "core/elements.h"
 
 namespace winnow {
@@ -69,7 +70,7 @@ void CpuResources::check_rank(std::size_t rank) const {
 void call_cpu(const Step& step, const CpuResources& resources, const CpuArguments& arguments) {
   StepOnCpu call(step, resources, arguments);
   try {
-    step.definition->cpu(call);
+    step.custom != nullptr ? run_custom(*step.custom, call) : step.definition->cpu(call);
   } catch (const std::bad_alloc&) {
     throw ResourceExhausted("out of host memory");
   } catch (const std::length_error&) {

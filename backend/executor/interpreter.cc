@@ -52,7 +52,8 @@ void Interpreter::run_on_cpu(const Step& step) {
   frame_.results.assign(node.outputs.size(), {});
   call_cpu(step, cpu_, {frame_.arguments, frame_.results, overwritable & step.sole_last_inputs});
   for (std::size_t i = 0; i < node.outputs.size(); ++i)
-    if (node.outputs[i] != kNoValue) frame_.slots[node.outputs[i]].host = std::move(frame_.results[i]);
+    if (node.outputs[i] != kNoValue)
+      frame_.slots[node.outputs[i]].host = std::move(frame_.results[i]);
   frame_.results.clear();
   ++stats_.cpu_nodes;
 }
@@ -62,7 +63,8 @@ std::vector<Slot> Interpreter::call(const Block& body, std::vector<Slot> inputs)
   if (inputs.size() != graph.inputs.size())
     throw error<InvalidModel>("its body takes {} inputs, but gets {}", graph.inputs.size(),
                               inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) frame_.slots[graph.inputs[i]] = std::move(inputs[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    frame_.slots[graph.inputs[i]] = std::move(inputs[i]);
   run(body);
   std::vector<Slot> outputs;
   for (const ValueId output : graph.outputs) outputs.push_back(slot(output));
@@ -91,7 +93,8 @@ void Interpreter::fetch(std::span<Slot* const> slots, const Step& step, std::str
 void Interpreter::set_outputs(const Step& step, std::span<Slot> outputs) {
   const std::vector<ValueId>& ids = step.node->outputs;
   if (outputs.size() < ids.size())
-    throw error<InvalidModel>("it has {} outputs, but its body gives {}", ids.size(), outputs.size());
+    throw error<InvalidModel>("it has {} outputs, but its body gives {}", ids.size(),
+                              outputs.size());
   for (std::size_t i = 0; i < ids.size(); ++i)
     if (ids[i] != kNoValue) frame_.slots[ids[i]] = std::move(outputs[i]);
 }

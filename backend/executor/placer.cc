@@ -52,6 +52,7 @@ void Placer::run(const Step& step) {
       refusal = std::move(declined.reason);
     }
   }
+  tracer_.expect_may_block("it runs on the CPU: " + refusal);
   finish(run_on_cpu(step, inputs), Place::kCpu, refusal);
 }
 
@@ -175,7 +176,8 @@ Placer::Outputs Placer::run_on_cpu(const Step& step, const Inputs& inputs) {
   return outputs;
 }
 
-Placer::Outputs Placer::call_kernel(const Step& step, const Inputs& inputs, int64_t max_allocation) {
+Placer::Outputs Placer::call_kernel(const Step& step, const Inputs& inputs,
+                                    int64_t max_allocation) {
   std::vector<Value> shapes_only(inputs.size());
   std::vector<const Value*> arguments(inputs.size());
   uint32_t overwritable = 0;
@@ -222,7 +224,7 @@ void Placer::wait_for(const Step& step, const Inputs& inputs, FunctionRef<bool(i
   std::vector<Wanted> values;
   for (int i = 0; i < std::ssize(inputs); ++i)
     if (inputs[i] != nullptr && !inputs[i]->host && wanted(i))
-      values.push_back({inputs[i], interpreter_.program().name(step.node->inputs[i])});
+      values.push_back({inputs[i], step.node->inputs[i]});
   tracer_.fetch(values, &step, reason);
   for (Slot* input : inputs)
     if (input != nullptr) Tracer::settle(*input);
@@ -233,7 +235,7 @@ void Placer::fetch(std::span<Slot* const> slots, const Step& step, std::string_v
   for (Slot* slot : slots) {
     Tracer::settle(*slot);
     if (slot->varies) tracer_.depend_on_data();
-    if (!slot->host) values.push_back({slot, step.node->name});
+    if (!slot->host) values.push_back({slot});
   }
   if (!values.empty()) tracer_.fetch(values, &step, reason);
 }

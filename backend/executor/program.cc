@@ -59,10 +59,16 @@ Program::Program(Model model, const Registry& registry)
 
 Block Program::compile(const Graph& graph, const Registry& registry) const {
   Block block{.graph = &graph};
-  for (const Node& node : graph.nodes) {
+  // The CPU follows this order too, so that both devices meet the same error first.
+  std::vector<std::reference_wrapper<const Node>> order(graph.nodes.begin(), graph.nodes.end());
+  std::stable_sort(order.begin(), order.end(), [&](const Node& a, const Node& b) {
+    return partition_.nodes.at(&a).phase < partition_.nodes.at(&b).phase;
+  });
+  for (const Node& node : order) {
     Step& step = block.steps.emplace_back();
     step.node = &node;
     step.definition = &registry.resolve(node);
+    step.custom = registry.custom(*step.definition);
     step.placement = partition_.nodes.at(&node);
     for (const Attribute& attribute : node.attributes)
       if (const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute.value))
@@ -75,7 +81,8 @@ Block Program::compile(const Graph& graph, const Registry& registry) const {
 void Program::mark_last_uses(Block& block) const {
   // Outer values are not the block's to free: a loop reads them again on its next trip.
   std::unordered_set<ValueId> alive(block.graph->inputs.begin(), block.graph->inputs.end());
-  for (const Node& node : block.graph->nodes) alive.insert(node.outputs.begin(), node.outputs.end());
+  for (const Node& node : block.graph->nodes)
+    alive.insert(node.outputs.begin(), node.outputs.end());
   alive.erase(kNoValue);
   for (const ValueId output : block.graph->outputs)
     if (alive.erase(output) > 0) block.leftovers.push_back(output);

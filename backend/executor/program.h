@@ -16,6 +16,7 @@ struct Block;
 struct Step {
   const Node* node = nullptr;
   const OpDef* definition = nullptr;
+  const CustomOp* custom = nullptr;
   Placement placement;
 
   std::vector<ValueId> dying;     // Values that nothing reads after this step.

@@ -90,7 +90,8 @@ class Scanner {
     for (int64_t batch = 0; batch < batches; ++batch) {
       std::vector<Slot> item;
       for (const Slot& input : inputs) item.push_back(take(input, 0, batch, memory()));
-      item = scan(std::move(item), lengths != nullptr ? std::optional(limits[batch]) : std::nullopt);
+      item =
+          scan(std::move(item), lengths != nullptr ? std::optional(limits[batch]) : std::nullopt);
       for (std::size_t i = 0; i < results.size(); ++i) results[i].push_back(std::move(item[i]));
     }
     std::vector<Slot> outputs;
@@ -139,8 +140,9 @@ void run_scan(const Step& step, Interpreter& interpreter) {
     throw error<InvalidModel>("num_scan_inputs is {}, with {} inputs", sequences, inputs.size());
 
   Scanner scanner(step, interpreter, std::ssize(inputs) - sequences);
-  std::vector<Slot> outputs = batched ? scanner.scan_batches(inputs, has_lengths ? given[0] : nullptr)
-                                      : scanner.scan(std::move(inputs), std::nullopt);
+  std::vector<Slot> outputs = batched
+                                  ? scanner.scan_batches(inputs, has_lengths ? given[0] : nullptr)
+                                  : scanner.scan(std::move(inputs), std::nullopt);
   interpreter.set_outputs(step, outputs);
 }
 

@@ -48,23 +48,25 @@ struct Binary {
 };
 
 constexpr Binary kBinaries[] = {
-    {"Add", operator+},
-    {"Sub", operator-},
-    {"Mul", operator*},
-    {"Div", operator/},
-    {"Min", min},
-    {"Max", max},
-    {"And", min},
-    {"Or", max},
-    {"Equal", is_equal, true},
-    {"Less", is_less, true},
-    {"Greater", [](const Dim& a, const Dim& b) { return is_less(b, a); }, true},
-    {"LessOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(b, a); }, true},
-    {"GreaterOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(a, b); }, true},
-};
+    {"Add", operator+ },
+     {"Sub", operator- },
+      {"Mul", operator* },
+       {
+           "Div",
+           operator/ },
+           {"Min", min},
+           {"Max", max},
+           {"And", min},
+           {"Or", max},
+           {"Equal", is_equal, true},
+           {"Less", is_less, true},
+           {"Greater", [](const Dim& a, const Dim& b) { return is_less(b, a); }, true},
+           {"LessOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(b, a); }, true},
+           {"GreaterOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(a, b); }, true},
+      };
 
 constexpr Binary kReductions[] = {
-    {"ReduceSum", operator+}, {"ReduceProd", operator*}, {"ReduceMin", min}, {"ReduceMax", max}};
+    {"ReduceSum", operator+ }, {"ReduceProd", operator* }, {"ReduceMin", min}, {"ReduceMax", max}};
 
 const Binary* find_binary(std::span<const Binary> table, std::string_view op) {
   for (const Binary& binary : table)
@@ -130,7 +132,8 @@ SizeTensor compute(const Node& node, Inputs inputs) {
     if (binary->gives_bool) result.type = DType::kBool;
     return result;
   }
-  if (const Binary* binary = find_binary(kReductions, node.op)) return reduce(*binary, node, inputs);
+  if (const Binary* binary = find_binary(kReductions, node.op))
+    return reduce(*binary, node, inputs);
   if (node.op == "Cast") return cast(*inputs[0], dtype_from_code(node.integer("to")));
   if (node.op == "Not") return elementwise(inputs, [](const Shape& x) { return 1 - x[0]; });
   if (node.op == "Neg") return elementwise(inputs, [](const Shape& x) { return -x[0]; });

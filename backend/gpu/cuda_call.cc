@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/custom_op.h"
+
 namespace winnow {
 namespace {
 
@@ -50,7 +52,7 @@ class StepOnCuda final : public CudaCall {
   }
 
   DeviceTensor output(int i, DType type, const Shape& shape) override {
-    const int64_t bytes = checked_mul(capacity(shape), dtype_size(type));
+    const int64_t bytes = capacity_bytes(type, shape);
     const DeviceTensor tensor{type, shape, tracer_.builder().scratch(bytes)};
     set_output(i, tensor);
     return tensor;
@@ -70,7 +72,9 @@ class StepOnCuda final : public CudaCall {
     if (i >= 32 || (step_.sole_last_inputs >> i & 1) == 0) return false;
     input(i);
     const std::shared_ptr<Remote>& remote = slot(i).remote;
-    return remote.use_count() == 1 && remote->buffer.use_count() == 1 && remote->buffer->writable;
+    return remote.use_count() == 1 &&
+           remote->buffer.use_count() == 1 + remote->buffer->other_holders &&
+           remote->buffer->writable;
   }
 
  private:
@@ -98,7 +102,7 @@ std::vector<Slot> call_cuda(const Step& step, std::span<Slot* const> inputs, Tra
   StepOnCuda call(step, inputs, tracer, resources);
   tracer.builder().begin(&step, std::any_of(inputs.begin(), inputs.end(), involves_counts));
   try {
-    step.definition->cuda(call);
+    step.custom != nullptr ? run_custom(*step.custom, call) : step.definition->cuda(call);
   } catch (...) {
     tracer.builder().abandon();
     throw;

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "backend/gpu/schedule.h"
+#include "winnow/cuda.h"
 
 namespace winnow {
 
@@ -13,6 +15,13 @@ namespace winnow {
 class Queue {
  public:
   virtual ~Queue() = default;
+
+  // Sends the next run to the caller's stream, or with none to the queue's own. Says whether that
+  // stream is capturing.
+  virtual bool use_stream(std::optional<CudaStream> stream) = 0;
+
+  // Memory that the caller will own.
+  virtual DeviceMemory allocate_output(int64_t bytes) = 0;
 
   // Memory for a value that outlives its segment. `exact` asks for a fresh block of just that size.
   virtual DeviceMemory allocate(int64_t bytes, bool exact) = 0;
@@ -26,7 +35,12 @@ class Queue {
   virtual bool replay(const std::shared_ptr<const Schedule>& schedule,
                       std::span<void* const> bindings) = 0;
 
+  // Whether all that was submitted has finished.
+  virtual bool idle() = 0;
   virtual void wait() = 0;
+
+  // Copies finished results to the host, and waits.
+  virtual void download(void* to, const void* from, int64_t bytes) = 0;
 };
 
 class Gpu {
@@ -36,16 +50,32 @@ class Gpu {
 
   virtual ~Gpu() = default;
 
+  virtual int index() const = 0;
   virtual const std::string& name() const = 0;
   virtual const DeviceTraits& traits() const = 0;
   virtual int64_t memory_limit() const = 0;
-  virtual DevicePool::Stats memory() const = 0;
+  virtual PoolStats memory() const = 0;
   virtual void trim() = 0;
 
   virtual std::unique_ptr<Queue> make_queue() = 0;
 
+  // The kernel for a generated source. Null where NVRTC is missing, or cannot serve.
+  virtual const void* compile(const std::string& source) = 0;
+
   // Copies weights to the device, in chunks, and waits. No run may be using them when they go.
   virtual std::vector<DeviceMemory> upload(std::span<const Tensor> weights) = 0;
+};
+
+// Lets this thread allocate and load kernels while the caller is capturing one of its streams.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  ~RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  int previous_mode_ = 0;
 };
 
 // Marks a span of host time for profilers such as Nsight Systems.

@@ -7,7 +7,7 @@
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/queue_cuda.h"
 #include "core/errors.h"
-#include "winnow/session.h"
+#include "cuda_kernels/fusion/kernel_compiler.h"
 
 namespace winnow {
 namespace {
@@ -28,21 +28,29 @@ class CudaGpu final : public Gpu {
     pool_ = std::make_shared<DevicePool>(
         index_, limit > 0 ? limit : static_cast<int64_t>(properties.totalGlobalMem));
     stream_ = make_stream();
+    compiler_ = std::make_unique<KernelCompiler>(traits_.compute_capability);
   }
 
+  int index() const override { return index_; }
   const std::string& name() const override { return name_; }
   const DeviceTraits& traits() const override { return traits_; }
   int64_t memory_limit() const override { return pool_->limit(); }
-  DevicePool::Stats memory() const override { return pool_->stats(); }
+  PoolStats memory() const override { return pool_->stats(); }
   void trim() override { pool_->trim(); }
   std::unique_ptr<Queue> make_queue() override { return make_cuda_queue(index_, pool_); }
+
+  const void* compile(const std::string& source) override {
+    const DeviceScope scope(index_);
+    return compiler_->kernel_for(source);
+  }
 
   std::vector<DeviceMemory> upload(std::span<const Tensor> weights) override {
     const DeviceScope scope(index_);
     int64_t total = 0;
     for (const Tensor& weight : weights) total += weight.bytes();
     const int64_t capacity = std::clamp<int64_t>(total, 1, kUploadChunkBytes);
-    const std::shared_ptr<std::byte> staging = weights.empty() ? nullptr : allocate_pinned(capacity);
+    const std::shared_ptr<std::byte> staging =
+        weights.empty() ? nullptr : allocate_pinned(capacity);
 
     std::vector<DeviceMemory> result;
     int64_t used = 0;
@@ -54,7 +62,8 @@ class CudaGpu final : public Gpu {
           used = 0;
         }
         const int64_t bytes = std::min(weight.bytes() - done, capacity - used);
-        std::memcpy(staging.get() + used, static_cast<const std::byte*>(weight.data()) + done, bytes);
+        std::memcpy(staging.get() + used, static_cast<const std::byte*>(weight.data()) + done,
+                    bytes);
         check_cuda(cudaMemcpyAsync(to + done, staging.get() + used, bytes, cudaMemcpyHostToDevice,
                                    stream_.get()),
                    "uploading a weight");
@@ -74,6 +83,7 @@ class CudaGpu final : public Gpu {
   DeviceTraits traits_;
   std::shared_ptr<DevicePool> pool_;
   SharedStream stream_;
+  std::unique_ptr<KernelCompiler> compiler_;
 };
 
 }  // namespace
@@ -93,9 +103,20 @@ std::shared_ptr<Gpu> Gpu::open(int index, int64_t limit) {
                                                            ? "there is no NVIDIA driver for CUDA 13"
                                                            : cudaGetErrorString(status));
   }
-  if (index >= count)
+  if (index < 0 || index >= count)
     throw error<DeviceError>("there is no GPU {}: this machine has {}", index, count);
   return std::make_shared<CudaGpu>(index, limit);
+}
+
+RelaxedCapture::RelaxedCapture() {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  check_cuda(cudaThreadExchangeStreamCaptureMode(&mode), "setting the capture mode");
+  previous_mode_ = mode;
+}
+
+RelaxedCapture::~RelaxedCapture() {
+  auto mode = static_cast<cudaStreamCaptureMode>(previous_mode_);
+  cudaThreadExchangeStreamCaptureMode(&mode);
 }
 
 ProfileRange::ProfileRange(const char* name) { nvtxRangePushA(name); }

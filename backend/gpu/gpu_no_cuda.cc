@@ -1,5 +1,5 @@
 #include "backend/gpu/gpu.h"
-#include "winnow/session.h"
+#include "winnow/error.h"
 
 namespace winnow {
 
@@ -8,6 +8,9 @@ int gpu_count() { return 0; }
 std::shared_ptr<Gpu> Gpu::open(int /*index*/, int64_t /*limit*/) {
   throw DeviceError("no GPU can be used: this build of winnow has no CUDA");
 }
+
+RelaxedCapture::RelaxedCapture() = default;
+RelaxedCapture::~RelaxedCapture() = default;
 
 ProfileRange::ProfileRange(const char* /*name*/) {}
 ProfileRange::~ProfileRange() = default;

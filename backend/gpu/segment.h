@@ -57,6 +57,7 @@ struct Segment {
   std::vector<Task> tasks;
   std::vector<Download> downloads;
   std::vector<const Step*> steps;  // What Run::step indexes.
+  std::vector<int> count_steps;    // For each count, the step that sets it.
 };
 
 }  // namespace winnow

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/errors.h"
+#include "cuda_kernels/fusable.h"
 
 namespace winnow {
 namespace {
@@ -20,7 +21,6 @@ SegmentBuilder::SegmentBuilder(const DeviceTraits& device, const TuningValues& t
 void SegmentBuilder::start_segment() {
   segment_ = {.buffers = {{.bytes = sizeof(RunState), .zeroed = true}}};
   buffers_.assign(1, {});
-  counts_ = 0;
 }
 
 RunRef SegmentBuilder::run() { return {{Segment::kStateBuffer}, std::ssize(segment_.steps) - 1}; }
@@ -37,14 +37,21 @@ DeviceRef SegmentBuilder::constant(const void* data, int64_t bytes) {
   return add_buffer({.bytes = bytes, .contents = contents});
 }
 
-void SegmentBuilder::fusable(const Fusable& /*form*/, const std::function<void()>& record) {
+void SegmentBuilder::fusable(const Fusable& form, const std::function<void()>& record) {
+  std::vector<Task>& tasks = segment_.tasks;
+  const std::size_t first = tasks.size();
   record();
+  if (tasks.size() == first) return;
+  for (std::size_t i = first + 1; i < tasks.size(); ++i)
+    tasks[first].launches.push_back(std::move(tasks[i].launches.front()));
+  tasks.resize(first + 1);
+  tasks[first].form = std::make_shared<Fusable>(form);
 }
 
 void SegmentBuilder::begin(const Step* step, bool sized_by_capacity) {
   segment_.steps.push_back(step);
   sized_by_capacity_ = sized_by_capacity;
-  kept_counts_ = counts_;
+  kept_counts_ = segment_.count_steps.size();
   keep();
 }
 
@@ -57,7 +64,7 @@ void SegmentBuilder::end() {
 
 void SegmentBuilder::abandon() {
   segment_.tasks.resize(kept_tasks_);
-  counts_ = kept_counts_;
+  segment_.count_steps.resize(kept_counts_);
   end();
 }
 
@@ -65,7 +72,7 @@ DeviceRef SegmentBuilder::add_buffer(BufferSpec spec) {
   if (sized_by_capacity_ && !spec.uploaded() &&
       spec.bytes > std::min(tuning_["max_capacity_bytes"], memory_limit_ / 4))
     throw SizeOnDevice{};
-  if (spec.bytes > memory_limit_)
+  if (spec.bytes > memory_limit_ && spec.home != BufferSpec::Home::kCaller)
     throw error<LimitExceeded>("{} more bytes would pass the device memory limit of {}", spec.bytes,
                                memory_limit_);
   step_buffers_.push_back(std::make_shared<Buffer>(Buffer{std::move(spec)}));
@@ -89,9 +96,20 @@ std::shared_ptr<Buffer> SegmentBuilder::buffer_of(const DeviceRef& ref) const {
   return buffers_.at(ref.buffer).lock();
 }
 
+bool SegmentBuilder::move_to_caller(const DeviceRef& ref, int64_t bytes, int binding) {
+  BufferSpec& spec = segment_.buffers[ref.buffer];
+  if (spec.home != BufferSpec::Home::kArena || spec.uploaded() || spec.zeroed || ref.offset != 0 ||
+      spec.bytes != bytes)
+    return false;
+  spec = {.bytes = bytes, .home = BufferSpec::Home::kCaller, .binding = binding, .outlives = true};
+  return true;
+}
+
 Dim SegmentBuilder::new_count(int64_t capacity) {
-  if (counts_ == RunState::kMaxCounts) throw SizeOnDevice{};
-  return counted_dim(counts_++, capacity);
+  const auto slot = static_cast<int32_t>(segment_.count_steps.size());
+  if (slot == RunState::kMaxCounts) throw SizeOnDevice{};
+  segment_.count_steps.push_back(static_cast<int>(run().step));
+  return counted_dim(slot, capacity);
 }
 
 int SegmentBuilder::add_download(const Download& download) {

@@ -14,6 +14,7 @@ struct Buffer {
   BufferSpec spec;
   bool writable = true;
   int32_t alignment = kVectorBytes;
+  int other_holders = 0;  // Owners that are not values.
 
   // Its index in the current segment, or -1 until that uses it.
   int32_t id = -1;
@@ -49,6 +50,10 @@ class SegmentBuilder final : public Recorder {
   DeviceRef ref_of(const Remote& remote);
   std::shared_ptr<Buffer> buffer_of(const DeviceRef& ref) const;
 
+  // Moves a buffer that only kernels have written from the arena to the caller's memory, if the
+  // tensor is all of it. Says whether it did.
+  bool move_to_caller(const DeviceRef& ref, int64_t bytes, int binding);
+
   Dim new_count(int64_t capacity);
   int add_download(const Download& download);
 
@@ -72,11 +77,10 @@ class SegmentBuilder final : public Recorder {
 
   Segment segment_;
   std::vector<std::weak_ptr<Buffer>> buffers_;
-  int32_t counts_ = 0;
 
   std::vector<std::shared_ptr<Buffer>> step_buffers_;
   std::size_t kept_tasks_ = 0;
-  int32_t kept_counts_ = 0;
+  std::size_t kept_counts_ = 0;
   bool sized_by_capacity_ = false;
 };
 

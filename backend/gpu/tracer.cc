@@ -3,26 +3,16 @@
 #include <algorithm>
 
 #include "backend/executor/size_arithmetic.h"
+#include "backend/gpu/deliver.h"
 #include "backend/gpu/describe_segment.h"
 #include "core/elements.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/run_values.h"
 
 namespace winnow {
 namespace {
 
 using Home = BufferSpec::Home;
-
-int64_t capacity_bytes(const Remote& remote) {
-  return checked_mul(capacity(remote.shape), dtype_size(remote.type));
-}
-
-std::optional<Dim> actual_bytes(const Remote& remote) {
-  try {
-    return product(remote.shape) * dtype_size(remote.type);
-  } catch (const SizeOnDevice&) {
-    return std::nullopt;
-  }
-}
 
 }  // namespace
 
@@ -49,8 +39,8 @@ DeviceTensor Tracer::on_device(Slot& slot, ValueId id) {
   Remote& remote = *slot.remote;
   if constexpr (WINNOW_HAS_CUDA) {
     if (!remote.buffer) {
-      const DeviceRef out = builder_.scratch(capacity_bytes(remote));
-      launch_write_sizes(*remote.sizes, dtype_size(remote.type), out, builder_);
+      const DeviceRef out = builder_.scratch(capacity_bytes(remote.type, remote.shape));
+      launch_fusable({SizesPlan{*remote.sizes}, remote.type, {}, out}, builder_);
       builder_.keep();
       remote.buffer = builder_.buffer_of(out);
     }
@@ -76,12 +66,13 @@ Result Tracer::request(const Wanted& wanted) {
   if (slot.host) return {.known = slot.host};
   const Remote& remote = *slot.remote;
   Result result{.type = remote.type, .shape = remote.shape, .sizes = remote.sizes};
-  const int64_t bytes = capacity_bytes(remote);
+  const int64_t bytes = capacity_bytes(remote.type, remote.shape);
   if (remote.sizes || bytes == 0) return result;
 
-  Download download{builder_.ref_of(remote), bytes, wanted.name};
+  Download download{builder_.ref_of(remote), bytes,
+                    wanted.id == kNoValue ? "" : std::string_view(setup_.program.name(wanted.id))};
   if constexpr (WINNOW_HAS_CUDA) {
-    const std::optional<Dim> actual = actual_bytes(remote);
+    const std::optional<Dim> actual = actual_bytes(remote.type, remote.shape);
     if (actual && !actual->is_known() && bytes > tuning("max_packed_download_bytes")) {
       const DeviceRef mapped = builder_.add_buffer({.bytes = bytes, .home = Home::kPinned});
       launch_copy_prefix(*actual, download.from, mapped, builder_);
@@ -92,68 +83,72 @@ Result Tracer::request(const Wanted& wanted) {
   return result;
 }
 
-void Tracer::fetch(std::span<const Wanted> wanted, const Step* step, std::string_view reason) {
-  replayable_ = false;
-  flush(wanted, step, reason, false);
+std::vector<Result> Tracer::request(std::span<const Wanted> wanted) {
+  std::vector<Result> results;
+  for (const Wanted& value : wanted) results.push_back(request(value));
+  return results;
 }
 
-Replay Tracer::finish(std::span<const Wanted> outputs) {
-  for (const Wanted& output : outputs)
-    if (output.slot->host && output.slot->varies) depend_on_data();
-  Replay replay = flush(outputs, nullptr, "the outputs are needed", true);
-  if (!replayable_ || setup_.separate_buffers) replay.schedule = nullptr;
-  if (setup_.plan != nullptr) setup_.plan->replayable = replay.schedule != nullptr;
+void Tracer::expect_may_block(std::string_view reason) const {
+  if (!setup_.may_block) throw invalid("the run would have to block, because {}", reason);
+}
+
+void Tracer::fetch(std::span<const Wanted> wanted, const Step* step, std::string_view reason) {
+  expect_may_block(reason);
+  replayable_ = false;
+  builder_.begin(nullptr);
+  Replay segment{.outputs = request(wanted)};
+  builder_.end();
+  segment.schedule = seal(step, reason, false);
+  if (planning()) {
+    use_stand_ins(wanted);
+  } else {
+    execute(segment, wanted);
+  }
+  unresolved_.clear();
+}
+
+Replay Tracer::finish(std::span<const Wanted> outputs, std::span<const Destination> destinations) {
+  builder_.begin(nullptr);
+  Replay replay{.outputs = destinations.empty() ? request(outputs)
+                                                : deliver_outputs(outputs, destinations, *this)};
+  builder_.end();
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    if (replay.outputs[i].known && outputs[i].slot->varies) depend_on_data();
+  replay.schedule = seal(nullptr, "the outputs are needed", true);
+  replay.reusable = replayable_ && replay.schedule && !setup_.separate_buffers;
   replay.stats = setup_.stats;
   return replay;
 }
 
-Replay Tracer::flush(std::span<const Wanted> wanted, const Step* step, std::string_view reason,
-                     bool last) {
-  Replay replay;
-  builder_.begin(nullptr);
-  for (const Wanted& value : wanted) replay.outputs.push_back(request(value));
-  builder_.end();
-
-  if (!builder_.idle()) {
-    const auto allocate = [&](int64_t bytes) {
-      return planning() ? nullptr : setup_.queue->allocate(bytes, setup_.separate_buffers);
-    };
-    Segment segment = builder_.take(allocate, last);
-    for (BufferSpec& buffer : segment.buffers) {
-      if (!setup_.separate_buffers || buffer.home != Home::kArena) continue;
-      buffer.home = Home::kOwn;
-      buffer.memory = allocate(buffer.bytes);
-    }
-    replay.schedule = std::make_shared<Schedule>(make_schedule(std::move(segment)));
-    setup_.stats.launches += replay.schedule->launch_count();
-    ++setup_.stats.waits;
-    if (setup_.plan != nullptr)
-      setup_.plan->segments.push_back(describe_segment(*replay.schedule, step, reason));
+std::shared_ptr<const Schedule> Tracer::seal(const Step* waiter, std::string_view reason,
+                                             bool last) {
+  if (builder_.idle()) return nullptr;
+  const auto allocate = [&](int64_t bytes) {
+    return planning() ? nullptr : setup_.queue->allocate(bytes, setup_.separate_buffers);
+  };
+  Segment segment = builder_.take(allocate, last);
+  if constexpr (WINNOW_HAS_CUDA) {
+    if (setup_.compile) fuse(segment, builder_, setup_.compile);
   }
-  if (!planning()) {
-    execute(replay, wanted);
-  } else if (!last) {
-    use_stand_ins(wanted);
+  for (BufferSpec& buffer : segment.buffers) {
+    if (!setup_.separate_buffers || buffer.home != Home::kArena) continue;
+    buffer.home = Home::kOwn;
+    buffer.memory = allocate(buffer.bytes);
   }
-  unresolved_.clear();
-  return replay;
+  auto schedule = std::make_shared<Schedule>(make_schedule(std::move(segment)));
+  setup_.stats.launches += schedule->launch_count();
+  ++setup_.stats.waits;
+  if (setup_.plan != nullptr)
+    setup_.plan->segments.push_back(describe_segment(*schedule, waiter, reason));
+  return schedule;
 }
 
 void Tracer::execute(const Replay& replay, std::span<const Wanted> wanted) {
-  // With nothing to launch, every count is still zero.
-  const Schedule no_work;
-  const Schedule& schedule = replay.schedule ? *replay.schedule : no_work;
-  RunState state{};
-  std::byte* staging = nullptr;
-  if (replay.schedule) {
-    staging = setup_.queue->reserve(schedule);
-    schedule.stage(staging, setup_.inputs);
-    setup_.queue->submit(schedule, setup_.bindings);
-    setup_.queue->wait();
-    state = schedule.check(staging);
-  }
+  const Submission submission(replay, *setup_.queue, setup_.inputs, setup_.bindings, false);
+  const RunState state = submission.wait();
   for (std::size_t i = 0; i < wanted.size(); ++i)
-    wanted[i].slot->host = replay.outputs[i].collect(schedule, staging, state, setup_.host_memory);
+    wanted[i].slot->host = submission.collect(replay.outputs[i], state, setup_.host_memory);
   for (const std::weak_ptr<Remote>& tracked : unresolved_) {
     const std::shared_ptr<Remote> remote = tracked.lock();
     if (!remote) continue;

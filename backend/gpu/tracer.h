@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/executor/program.h"
+#include "backend/gpu/fuse.h"
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/replay.h"
 #include "backend/gpu/segment_builder.h"
@@ -23,9 +24,12 @@ struct TraceSetup {
   int64_t memory_limit;
   HostPool& host_memory;
   bool separate_buffers;
+  CompileKernel compile;  // Empty where nothing is to be fused.
 
   // Null when only planning: then nothing is launched, and the CPU's results stand in.
   Queue* queue;
+
+  bool may_block;  // Otherwise a CPU node or a wait before the end is an error.
 
   std::span<const Tensor* const> inputs;  // The run's host tensors, by position.
   std::span<void* const> bindings;
@@ -33,10 +37,18 @@ struct TraceSetup {
   Plan* plan;  // If not null, gets each segment.
 };
 
-// A value that the host needs, with its name for plans.
+// A value that has to leave the device.
 struct Wanted {
   Slot* slot;
-  std::string_view name;
+  ValueId id = kNoValue;
+};
+
+// Where in device memory an output goes, as entries of the run's bindings.
+struct Destination {
+  int binding;
+  int extents_binding;  // For its actual shape, if that depends on the data.
+  int alignment;
+  std::shared_ptr<Buffer> input;  // The input whose memory it replaces, if any.
 };
 
 // Thrown while planning, where a value is needed that the CPU could not compute.
@@ -62,15 +74,20 @@ class Tracer {
   // Brings the values to the host and makes every size known. It waits only if it has to.
   void fetch(std::span<const Wanted> wanted, const Step* step, std::string_view reason);
 
-  // The same for the model's outputs. Gives a schedule only if later runs may replay it.
-  Replay finish(std::span<const Wanted> outputs);
+  // Ends the trace with the model's outputs, and gives the last segment, not yet launched. They
+  // go to the host, or with `destinations` to device memory.
+  Replay finish(std::span<const Wanted> outputs, std::span<const Destination> destinations);
 
   // Notes that the host has used data that is not part of the plan's key.
   void depend_on_data() { replayable_ = false; }
 
+  // Throws if the run must not block, which it would for this reason.
+  void expect_may_block(std::string_view reason) const;
+
  private:
+  std::vector<Result> request(std::span<const Wanted> wanted);
   Result request(const Wanted& wanted);
-  Replay flush(std::span<const Wanted> wanted, const Step* step, std::string_view reason, bool last);
+  std::shared_ptr<const Schedule> seal(const Step* waiter, std::string_view reason, bool last);
   void execute(const Replay& replay, std::span<const Wanted> wanted);
   void use_stand_ins(std::span<const Wanted> wanted);
 

@@ -4,6 +4,7 @@
 #include "backend/ops/layout.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/layout.h"
 
 namespace winnow {
@@ -78,8 +79,7 @@ void concat_cuda(CudaCall& call) {
   std::vector<DeviceRef> inputs;
   for (const int i : pieces.inputs) inputs.push_back(call.input(i).data);
   if (inputs.size() == 1) return call.set_output(0, {type, pieces.shape, inputs.front()});
-  launch_concat(plan, dtype_size(type), inputs, call.output(0, type, pieces.shape).data,
-                call.recorder());
+  launch_fusable({plan, type, inputs, call.output(0, type, pieces.shape).data}, call.recorder());
 }
 
 }  // namespace

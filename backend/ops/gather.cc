@@ -5,6 +5,7 @@
 #include "backend/op.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/gather.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/gather.h"
 
 namespace winnow {
@@ -57,7 +58,8 @@ void gather_on_cuda(CudaCall& call) {
   if (const auto start = start_of_view(plan, call.known(1)))
     return call.set_output(0, {plan.type, shape, data + *start * dtype_size(plan.type)});
   const DeviceRef indices = call.input(1).data;
-  launch_gather(plan, data, indices, call.output(0, plan.type, shape).data, call.recorder());
+  launch_fusable({plan, plan.type, {data, indices}, call.output(0, plan.type, shape).data},
+                 call.recorder());
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/reduce.h"
 #include "cpu_kernels/tuned/normalize.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/layout.h"
 #include "cuda_kernels/normalize.h"
 
@@ -39,7 +40,8 @@ void softmax_cpu(CpuCall& call) {
 void softmax_cuda(CudaCall& call) {
   const SoftmaxPlan plan = plan_softmax(call);
   const DeviceTensor x = call.input(0);
-  launch_softmax(plan, x.data, call.output(0, plan.type, x.shape).data, call.recorder());
+  launch_fusable({plan, plan.type, {x.data}, call.output(0, plan.type, x.shape).data},
+                 call.recorder());
 }
 
 void hardmax_cpu(CpuCall& call) {

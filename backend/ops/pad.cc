@@ -2,6 +2,7 @@
 #include "core/elements.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/layout.h"
 
 namespace winnow {
@@ -124,8 +125,8 @@ void pad_cuda(CudaCall& call) {
   if (plan.kept.rank() > kMaxPadAxes) CudaCall::decline("it pads too many axes");
   const DeviceTensor x = call.input(0);
   const DeviceRef constant = has_constant(call) ? call.input(kConstantInput).data : DeviceRef{};
-  launch_pad(plan, dtype_size(x.type), x.data, constant, call.output(0, x.type, shape).data,
-             call.recorder());
+  launch_fusable({plan, x.type, {x.data, constant}, call.output(0, x.type, shape).data},
+                 call.recorder());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "backend/ops/layout.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/layout.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/layout.h"
 
 namespace winnow {
@@ -28,7 +29,8 @@ void constant_of_shape_cuda(CudaCall& call) {
   const Shape shape = lengths_in(call, 0);
   const FillPlan plan = plan_fill(call.node(), shape);
   if (plan.value.type() == DType::kString) CudaCall::decline("its value is a string");
-  launch_fill(plan, call.output(0, plan.value.type(), shape).data, call.recorder());
+  const DeviceTensor y = call.output(0, plan.value.type(), shape);
+  launch_fusable({plan, y.type, {}, y.data}, call.recorder());
 }
 
 RangePlan plan_integer_range(const OpCall& call) {
@@ -70,7 +72,8 @@ void range_cpu(CpuCall& call) {
 
 void range_cuda(CudaCall& call) {
   const RangePlan plan = plan_range(call);
-  launch_range(plan, call.output(0, plan.type, {plan.count}).data, call.recorder());
+  launch_fusable({plan, plan.type, {}, call.output(0, plan.type, {plan.count}).data},
+                 call.recorder());
 }
 
 BandPlan plan_eye_like(const OpCall& call) {

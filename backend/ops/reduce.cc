@@ -8,8 +8,8 @@
 #include "backend/ops/layout.h"
 #include "core/fault.h"
 #include "cpu_kernels/tuned/reduce.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/layout.h"
-#include "cuda_kernels/reduce.h"
 
 namespace winnow {
 namespace {
@@ -91,7 +91,8 @@ void reduce_cpu(CpuCall& call, ReduceKind kind) {
   const auto [plan, output_type, output_shape, regrouped] = plan_reduction(call, kind);
   DeviceRef x = call.input(0).data;
   if (regrouped) x = copy_to_scratch(*regrouped, plan.type, x, call.recorder());
-  launch_reduce(plan, x, call.output(0, output_type, output_shape).data, call.recorder());
+  launch_fusable({plan, output_type, {x}, call.output(0, output_type, output_shape).data},
+                 call.recorder());
 }
 
 template <ReduceKind kKind>

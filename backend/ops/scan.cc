@@ -2,7 +2,7 @@
 #include "cpu_kernels/reference/scan.h"
 #include "backend/op.h"
 #include "cpu_kernels/tuned/scan.h"
-#include "cuda_kernels/scan.h"
+#include "cuda_kernels/fusable.h"
 
 namespace winnow {
 namespace {
@@ -25,7 +25,8 @@ void cumsum_cpu(CpuCall& call) {
 void cumsum_cuda(CudaCall& call) {
   const ScanPlan plan = plan_scan(call);
   const DeviceTensor x = call.input(0);
-  launch_cumsum(plan, x.data, call.output(0, plan.type, x.shape).data, call.recorder());
+  launch_fusable({plan, plan.type, {x.data}, call.output(0, plan.type, x.shape).data},
+                 call.recorder());
 }
 
 void cumprod_cpu(CpuCall& call) {

@@ -6,6 +6,7 @@
 #include "backend/ops/layout.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
+#include "cuda_kernels/fusable.h"
 #include "cuda_kernels/layout.h"
 
 namespace winnow {
@@ -180,8 +181,7 @@ void set_outputs(CpuCall& call, const ViewOutputs& outputs) {
       call.set_output(i, {type, shape, call.input(0).data + view.offset.value() * element_bytes});
     } else {
       const DeviceRef x = call.input(0).data;
-      launch_strided_copy(view, element_bytes, x, call.output(i, type, shape).data,
-                          call.recorder());
+      launch_fusable({view, type, {x}, call.output(i, type, shape).data}, call.recorder());
     }
   }
 }

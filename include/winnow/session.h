@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,12 +10,16 @@
 #include <string_view>
 #include <vector>
 
+#include "winnow/cuda.h"
+#include "winnow/custom_op.h"
 #include "winnow/error.h"
 #include "winnow/limits.h"
 #include "winnow/plan.h"
 #include "winnow/value.h"
 
 namespace winnow {
+
+enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning };
 
 struct SessionOptions {
   // "cpu", "cuda", "cuda:N", or "auto": the GPU for large regions where there is one.
@@ -27,6 +32,18 @@ struct SessionOptions {
 
   // Initializers that are also inputs, and that runs may give a value for.
   std::vector<std::string> overridable;
+
+  // Initializers to replace by the caller's device tensors, which it may share between sessions
+  // and update between runs.
+  std::map<std::string, CudaTensor> device_weights;
+
+  // A pool to share. It decides which GPU is used, and its limit stands for limits.device_bytes.
+  std::optional<GpuPool> pool;
+
+  std::vector<CustomOp> custom_ops;
+
+  // The library never prints. This may be called from any thread that uses the session.
+  std::function<void(LogLevel, std::string_view message)> log;
 
   // Switches for comparing and debugging.
   bool reference_kernels = false;  // Plain loops rather than the tuned CPU kernels.
@@ -56,6 +73,19 @@ struct RunOptions {
   RunStats* stats = nullptr;
 };
 
+struct EnqueueOptions {
+  CudaStream stream = nullptr;
+
+  // Outputs that are not listed get memory from the session's pool.
+  std::vector<OutputBuffer> outputs;
+
+  // Rather than block for a CPU node or a read-back, throw InvalidArgument, naming the node,
+  // before anything is enqueued. Always so on a stream that is capturing.
+  bool strict = false;
+
+  RunOptions run;
+};
+
 struct PortInfo {
   std::string name;
   ValueType type;
@@ -65,9 +95,7 @@ struct PortInfo {
 struct MemoryStats {
   std::int64_t host_used_bytes = 0;
   std::int64_t host_cached_bytes = 0;
-  std::int64_t device_used_bytes = 0;
-  std::int64_t device_peak_bytes = 0;
-  std::int64_t device_reserved_bytes = 0;  // What the pool holds, in use or not.
+  PoolStats device;
 };
 
 class Engine;
@@ -86,12 +114,24 @@ class WINNOW_API Session {
 
   bool uses_gpu() const;
 
+  // Which GPU, or -1.
+  int device_index() const;
+
   // The card's name, or "CPU".
   std::string device_name() const;
 
   // Gives one value for each of outputs(). An input with an empty name is matched by position.
   std::vector<Value> run(const std::vector<NamedValue>& inputs,
                          const RunOptions& options = {}) const;
+
+  // Puts a run on a stream, and returns without waiting unless the plan has to. Device inputs are
+  // read in place, in stream order; host inputs have been read when this returns. On a capturing
+  // stream, keep the result for as long as the graph may be launched.
+  PendingRun enqueue(const std::vector<Feed>& inputs, const EnqueueOptions& options = {}) const;
+
+  // Does the planning, compiling and allocating that the first runs with these input shapes would
+  // do, for `concurrency` runs at a time. An input that is not named needs a fixed shape.
+  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency = 1) const;
 
   // What run() would do on `device`, which need not be present. Empty: the session's own.
   Plan plan(const std::vector<NamedValue>& inputs, const std::string& device = "") const;
@@ -106,9 +146,6 @@ class WINNOW_API Session {
 
   std::shared_ptr<Engine> engine_;
 };
-
-// The number of usable GPUs: 0 with no driver, or in a build without CUDA.
-WINNOW_API int gpu_count();
 
 WINNOW_API std::string_view version();
 

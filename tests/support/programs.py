@@ -64,4 +64,6 @@ def write_data(folder, prefix, arrays):
 
 def read_outputs(folder):
     count = len(list(folder.glob("output_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"output_{n}.pb")) for n in range(count)]
+    return [
+        numpy_helper.to_array(onnx.load_tensor(folder / f"output_{n}.pb")) for n in range(count)
+    ]

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/engine.h"
+
+namespace winnow {
+
+// Session::enqueue.
+PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
+                   const EnqueueOptions& options);
+
+}  // namespace winnow

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/dispatch.h"
+#include "core/overloaded.h"
+#include "cuda_kernels/elementwise.h"
+#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/gather.h"
+#include "cuda_kernels/layout.h"
+#include "cuda_kernels/normalize.h"
+#include "cuda_kernels/reduce.h"
+#include "cuda_kernels/run_values.h"
+#include "cuda_kernels/scan.h"
+
+namespace winnow {
+namespace {
+
+// Generated code chooses among these with a chain of branches.
+constexpr std::size_t kMaxAlternatives = 16;
+
+class Inspector {
+ public:
+  Inspector(const Fusable& form, const Recorder& recorder)
+      : recorder_(recorder), bytes_(dtype_size(form.type)) {
+    facts_.inputs.assign(form.inputs.size(), {bytes_});
+  }
+
+  FusableFacts finish() && {
+    uses(facts_.extents);
+    return std::move(facts_);
+  }
+
+  bool operator()(const ElementwisePlan& plan) {
+    for (std::size_t k = 0; k < plan.operands.size(); ++k)
+      facts_.inputs[k].element_bytes = dtype_size(plan.operands[k].type);
+    facts_.extents = plan.shape;
+    facts_.may_fault = plan.faults_on_zero();
+    return true;
+  }
+
+  bool operator()(const StridedView& view) {
+    facts_.extents = view.extents;
+    uses(view);
+    // A large transpose needs its tiles, or nearly all of each sector is read in vain.
+    const Shape strides = merged(view).strides;
+    const auto step = [](const Dim& stride) { return std::abs(stride.capacity()); };
+    const bool transposes = std::any_of(strides.begin(), strides.end(), [&](const Dim& stride) {
+      return step(stride) > 0 && step(stride) < step(strides.back());
+    });
+    return !transposes || !is_large();
+  }
+
+  bool operator()(const IndexPlan& plan) {
+    facts_.inputs[1] = {dtype_size(plan.index_type), static_cast<int>(plan.indexed.size())};
+    facts_.extents = {plan.items, plan.row_elements};
+    facts_.may_fault = !plan.indexed.empty();
+    uses({plan.tuples});
+    for (const auto* axes : {&plan.positions, &plan.indexed})
+      for (const auto& [extent, stride] : *axes) uses({extent, stride});
+    return !is_large();
+  }
+
+  bool operator()(const ConcatPlan& plan) {
+    facts_.extents = {plan.outer, plan.length, plan.inner};
+    uses(plan.lengths);
+    return !plan.sets_length && plan.lengths.size() <= kMaxAlternatives;
+  }
+
+  bool operator()(const PadPlan& plan) {
+    facts_.extents = plan.extents;
+    uses(plan.kept);
+    uses(plan.before);
+    return true;
+  }
+
+  bool operator()(const FillPlan& plan) {
+    facts_.extents = {plan.count};
+    return true;
+  }
+
+  bool operator()(const RangePlan& plan) {
+    facts_.extents = {plan.count};
+    uses({plan.integer_start});
+    return !is_floating(plan.type);
+  }
+
+  bool operator()(const SizesPlan& plan) {
+    facts_.extents = {std::ssize(plan.values)};
+    uses(plan.values);
+    return plan.values.size() <= kMaxAlternatives;
+  }
+
+  bool operator()(const ReducePlan& plan) {
+    facts_.inputs[0].element_bytes = dtype_size(plan.type);
+    return takes_rows(plan.lines, reduce_layout(plan, recorder_));
+  }
+
+  bool operator()(const SoftmaxPlan& plan) {
+    return takes_rows(plan.lines, softmax_layout(plan, recorder_));
+  }
+
+  bool operator()(const ScanPlan& plan) {
+    return takes_rows(plan.lines, cumsum_layout(plan, recorder_));
+  }
+
+ private:
+  bool is_large() const {
+    return capacity(facts_.extents) >= recorder_.tuning("fusion_large_elements");
+  }
+
+  bool takes_rows(const AxisSplit& lines, const LineLayout& layout) {
+    facts_.extents = {lines.outer, lines.length};
+    facts_.line_threads = layout.threads;
+    return layout.has_whole_rows() && layout.threads <= LineLayout::kUsualBlockThreads;
+  }
+
+  void uses(const Shape& dims) {
+    for (const Dim& dim : dims)
+      if (!dim.is_known()) facts_.counts.push_back(dim.count);
+  }
+
+  void uses(const StridedView& view) {
+    uses(view.extents);
+    uses(view.strides);
+    uses({view.offset});
+  }
+
+  const Recorder& recorder_;
+  int bytes_;
+  FusableFacts facts_;
+};
+
+}  // namespace
+
+void launch_fusable(const Fusable& form, Recorder& recorder) {
+  const std::vector<DeviceRef>& in = form.inputs;
+  const DeviceRef out = form.output;
+  const int bytes = dtype_size(form.type);
+  const Overloaded launch = {
+      [&](const ElementwisePlan& plan) { launch_elementwise(plan, in, out, recorder); },
+      [&](const StridedView& view) { launch_strided_copy(view, bytes, in[0], out, recorder); },
+      [&](const IndexPlan& plan) { launch_gather(plan, in[0], in[1], out, recorder); },
+      [&](const ConcatPlan& plan) { launch_concat(plan, bytes, in, out, recorder); },
+      [&](const PadPlan& plan) { launch_pad(plan, bytes, in[0], in[1], out, recorder); },
+      [&](const FillPlan& plan) { launch_fill(plan, out, recorder); },
+      [&](const RangePlan& plan) { launch_range(plan, out, recorder); },
+      [&](const SizesPlan& plan) { launch_write_sizes(plan.values, bytes, out, recorder); },
+      [&](const ReducePlan& plan) { launch_reduce(plan, in[0], out, recorder); },
+      [&](const SoftmaxPlan& plan) { launch_softmax(plan, in[0], out, recorder); },
+      [&](const ScanPlan& plan) { launch_cumsum(plan, in[0], out, recorder); }};
+  recorder.fusable(form, [&] { std::visit(launch, form.plan); });
+}
+
+std::optional<FusableFacts> facts_of(const Fusable& form, const Recorder& recorder) {
+  Inspector inspector(form, recorder);
+  if (dtype_size(form.type) > sizeof(uint64_t) || !std::visit(inspector, form.plan))
+    return std::nullopt;
+  return std::move(inspector).finish();
+}
+
+}  // namespace winnow

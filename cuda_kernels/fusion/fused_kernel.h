@@ -1,0 +1,45 @@
+// One generated kernel. Its grid is divided among jobs, none of which reads what another writes.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda_kernels/fusable.h"
+
+namespace winnow {
+
+// Generated code uses 32-bit offsets, and steps a whole grid past the last element.
+inline constexpr int64_t kMaxFusedElements = (int64_t{1} << 31) - 1;
+
+struct FusedNode {
+  const Fusable* form;
+  const FusableFacts* facts;
+  int64_t step;
+
+  // For each input, the node to compute it from, or -1 to load it.
+  std::vector<int> producers;
+
+  // How many primitives the code for one element spells out.
+  int64_t cost;
+};
+
+struct FusedJob {
+  enum class Kind : uint8_t {
+    kStore,  // Writes the node's output.
+    kCheck,  // Looks for faults in all of the node, however little of it is read.
+  };
+
+  Kind kind;
+  int node;
+};
+
+struct FusedKernel {
+  std::string source;
+  Launch launch;  // Complete but for `kernel`.
+};
+
+FusedKernel write_fused_kernel(std::span<const FusedNode> nodes, std::span<const FusedJob> jobs,
+                               DeviceRef run_state, const DeviceTraits& device);
+
+}  // namespace winnow
