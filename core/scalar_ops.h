@@ -48,6 +48,10 @@ struct ScalarParams {
 
 namespace scalar {
 
+inline constexpr double kSqrtHalf = 0.70710678118654752440;
+inline constexpr double kSqrtTwoOverPi = 0.79788456080286535588;
+inline constexpr double kGeluCubic = 0.044715;
+
 // Whether, on integers, the caller must report a second operand of 0 as kDivisionByZero.
 WINNOW_HOST_DEVICE constexpr bool faults_on_zero(ScalarOp op) {
   return op == ScalarOp::kDiv || op == ScalarOp::kMod || op == ScalarOp::kFmod;
@@ -173,16 +177,13 @@ WINNOW_HOST_DEVICE T hard_sigmoid(T x, T slope, T offset) {
 template <ScalarOp kOp, typename T>
 WINNOW_HOST_DEVICE T activation(T x, T alpha, T beta) {
   using Op = ScalarOp;
-  constexpr T kSqrtHalf = T(0.70710678118654752440);
-  constexpr T kSqrtTwoOverPi = T(0.79788456080286535588);
-  constexpr T kGeluCubic = T(0.044715);
   if constexpr (kOp == Op::kSigmoid) return sigmoid(x);
   else if constexpr (kOp == Op::kHardSwish) return x * hard_sigmoid(x, T(1) / 6, T(0.5));
   else if constexpr (kOp == Op::kSoftplus) return softplus(x);
   else if constexpr (kOp == Op::kSoftsign) return x / (1 + fabs(x));
-  else if constexpr (kOp == Op::kGelu) return T(0.5) * x * (1 + erf(x * kSqrtHalf));
+  else if constexpr (kOp == Op::kGelu) return T(0.5) * x * (1 + erf(x * T(kSqrtHalf)));
   else if constexpr (kOp == Op::kGeluTanh)  // (1 + tanh(y)) / 2 is sigmoid(2y).
-    return x * sigmoid(2 * kSqrtTwoOverPi * (x + kGeluCubic * x * x * x));
+    return x * sigmoid(T(2 * kSqrtTwoOverPi) * (x + T(kGeluCubic) * x * x * x));
   else if constexpr (kOp == Op::kMish) return x * tanh(softplus(x));
   else if constexpr (kOp == Op::kLeakyRelu) return x < 0 ? alpha * x : x;
   else if constexpr (kOp == Op::kElu) return x < 0 ? alpha * expm1(x) : x;
