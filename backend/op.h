@@ -102,6 +102,9 @@ class CudaCall : public OpCall {
   // Whether nothing else will ever read this input's buffer.
   virtual bool may_overwrite(int input) = 0;
 
+  // Whether the input lies in the caller's memory, where a failed run must leave no partial write.
+  virtual bool is_callers_memory(int input) = 0;
+
   // The input's elements where the host knows them whatever the run's data is, as for a weight
   // or the result of shape arithmetic; otherwise null.
   virtual const Tensor* known(int input) const = 0;

@@ -77,6 +77,11 @@ class StepOnCuda final : public CudaCall {
            remote->buffer->writable;
   }
 
+  bool is_callers_memory(int i) override {
+    input(i);
+    return slot(i).remote->buffer->spec.home == BufferSpec::Home::kCaller;
+  }
+
  private:
   Slot& slot(int input) const {
     if (input >= std::ssize(inputs_) || inputs_[input] == nullptr)
