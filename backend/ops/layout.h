@@ -18,9 +18,6 @@ Shape lengths_in(const OpCall& call, int input);
 // The views that cut a tensor along `axis` into pieces of the given lengths.
 std::vector<StridedView> split_views(const Shape& shape, int axis, const Shape& lengths);
 
-// A dense tensor of shape `from`, repeated to the shape `to` that it broadcasts to.
-StridedView broadcast_view(const Shape& from, const Shape& to);
-
 // The elements of `view`, with the given extents. They are shared with `x` where contiguous.
 Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extents extents);
 

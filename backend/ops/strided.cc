@@ -218,15 +218,6 @@ std::vector<StridedView> split_views(const Shape& shape, int axis, const Shape& 
   return views;
 }
 
-StridedView broadcast_view(const Shape& from, const Shape& to) {
-  const StridedView x = dense_view(from);
-  StridedView view{to, Shape(to.size(), 0)};
-  const int added = view.rank() - x.rank();
-  for (int axis = 0; axis < x.rank(); ++axis)
-    if (!provably_equal(x.extents[axis], 1)) view.strides[added + axis] = x.strides[axis];
-  return view;
-}
-
 Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extents extents) {
   if (element_count(extents) == 0) return call.allocate(x.type(), std::move(extents));
   if (!call.wants_reference() && is_contiguous(view))
