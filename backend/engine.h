@@ -17,6 +17,9 @@ class Engine {
   const std::vector<PortInfo>& inputs() const { return inputs_; }
   const std::vector<PortInfo>& outputs() const { return outputs_; }
   const Gpu* gpu() const { return gpu_.get(); }
+  Gpu* gpu() { return gpu_.get(); }
+  const SessionOptions& options() const { return options_; }
+  const Registry& registry() const { return registry_; }
   const Program& program() const { return program_; }
   GpuPlanner& planner() { return planner_; }
   ContextPool& contexts() { return contexts_; }
@@ -52,6 +55,8 @@ class Engine {
   std::map<std::size_t, Value> device_weights_;  // By the position of their input.
   ContextPool contexts_;
 };
+
+const std::shared_ptr<Engine>& engine_of(const Session& session);
 
 // A device tensor as a Value, for checking its type and shape. Throws if it cannot be one.
 Value describe_device_tensor(const std::string& name, const CudaTensor& tensor);

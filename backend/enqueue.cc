@@ -128,13 +128,16 @@ std::vector<void*> place_outputs(PendingRun::State& run,
 }  // namespace
 
 PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
-                   const EnqueueOptions& options) {
+                   const EnqueueOptions& options, StepObserver* observer,
+                   QueueObserver* queue_observer) {
   if (engine->gpu() == nullptr) throw DeviceError("enqueue needs a session that uses a GPU");
   const ProfileRange range("winnow enqueue");
   expect_tensor_outputs(*engine);
   const std::vector<NamedValue> values = as_values(feeds);
   Request request = engine->make_request(values, options.run);
   request.by_size = false;
+  request.observer = observer;
+  request.queue_observer = queue_observer;
   mark_device_inputs(request, feeds, values);
   const std::vector<const OutputBuffer*> buffers = match_buffers(*engine, options.outputs);
   for (const OutputBuffer* buffer : buffers)

@@ -6,6 +6,7 @@ namespace winnow {
 
 // Session::enqueue.
 PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
-                   const EnqueueOptions& options);
+                   const EnqueueOptions& options, StepObserver* observer = nullptr,
+                   QueueObserver* queue_observer = nullptr);
 
 }  // namespace winnow

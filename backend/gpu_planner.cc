@@ -73,6 +73,7 @@ GpuPlanner::GpuPlanner(const Program& program, const SessionOptions& options, Gp
 
 void GpuPlanner::prepare(Request& request, Context& context) {
   request.cpu.check_cancelled();
+  context.queue->observe_with(request.queue_observer);
   std::string key = plan_key(request);
   if ((context.replay = plans_.find(key))) {
     request.stats = context.replay->stats;

@@ -6,6 +6,8 @@
 
 namespace winnow {
 
+class QueueObserver;
+
 // One call of run(), enqueue() or plan().
 struct Request {
   // An output that stays on the device.
@@ -26,6 +28,7 @@ struct Request {
 
   RunStats stats;
   StepObserver* observer = nullptr;
+  QueueObserver* queue_observer = nullptr;
   Plan* plan = nullptr;
 
   bool is_on_device(std::size_t input) const { return !on_device.empty() && on_device[input]; }

@@ -17,6 +17,8 @@ Session Session::from_bytes(std::string_view model, const SessionOptions& option
       [&](const LoadOptions& load) { return load_model_bytes(model, folder, load); }, options));
 }
 
+const std::shared_ptr<Engine>& engine_of(const Session& session) { return session.engine_; }
+
 const std::vector<PortInfo>& Session::inputs() const { return engine_->inputs(); }
 const std::vector<PortInfo>& Session::outputs() const { return engine_->outputs(); }
 int Session::device_index() const { return uses_gpu() ? engine_->gpu()->index() : -1; }

@@ -16,7 +16,8 @@ void Interpreter::run(const Block& block) {
   for (const Step& step : block.steps) {
     cpu_.check_cancelled();
     try {
-      run_step(step);
+      if (observer_ == nullptr || !observer_->takes_over(step, *this)) run_step(step);
+      if (observer_ != nullptr) observer_->finished(step, *this);
     } catch (Error& error) {
       error.blame(step.node->name, step.node->op);
       throw;

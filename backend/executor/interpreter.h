@@ -9,14 +9,21 @@
 
 namespace winnow {
 
+class Interpreter;
 class Placer;
 
 inline constexpr std::string_view kCpuDeviceReason = "the device is the CPU";
 
-// Sees each node after it has run, subgraphs included.
+// Sees each node that a run visits, subgraphs included. A replayed run visits none.
 class StepObserver {
  public:
-  virtual void ran(const Step& step, Place place, std::string_view reason) = 0;
+  // With its inputs in their slots. True says that the observer has set its outputs instead.
+  virtual bool takes_over(const Step&, Interpreter&) { return false; }
+
+  virtual void ran(const Step&, Place, std::string_view /*reason*/) {}
+
+  // With its outputs in their slots, where they may be fetched or replaced.
+  virtual void finished(const Step&, Interpreter&) {}
 
  protected:
   ~StepObserver() = default;

@@ -54,15 +54,18 @@ KernelCall::KernelCall(const Launch& launch, const Addresses& addresses)
   parameters_.kernelParams = arguments_.data();
 }
 
-void Enqueuer::enqueue_all(const std::function<void(const Launch&)>& after_launch) const {
+void Enqueuer::enqueue_all(const std::function<void(const Launch&)>& after_launch,
+                           QueueObserver* observer) const {
   const Schedule& schedule = addresses.schedule;
   enqueue(schedule.uploads, cudaMemcpyHostToDevice);
+  if (observer != nullptr) observer->uploaded(stream);
   for (const Task& task : schedule.segment.tasks) {
     const ProfileRange range(
         task.steps.empty() ? "winnow" : schedule.segment.steps[task.steps[0]]->node->name.c_str());
     for (const Launch& launch : task.launches) {
       enqueue(launch);
       if (after_launch) after_launch(launch);
+      if (observer != nullptr) observer->launched(stream, task, launch);
     }
   }
   enqueue(schedule.downloads, cudaMemcpyDeviceToHost);

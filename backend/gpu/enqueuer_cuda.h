@@ -2,6 +2,7 @@
 #pragma once
 
 #include "allocator/cuda_handles.h"
+#include "backend/gpu/queue_observer.h"
 #include "backend/gpu/schedule.h"
 
 namespace winnow {
@@ -38,7 +39,8 @@ struct Enqueuer {
   ForeignCall::Handles handles;
 
   // Uploads, launches and downloads. `after_launch` is called once each launch is on the stream.
-  void enqueue_all(const std::function<void(const Launch&)>& after_launch = nullptr) const;
+  void enqueue_all(const std::function<void(const Launch&)>& after_launch,
+                   QueueObserver* observer = nullptr) const;
 
   void enqueue(const Launch& launch) const;
   void enqueue(std::span<const Transfer> transfers, cudaMemcpyKind direction) const;

@@ -11,6 +11,8 @@
 
 namespace winnow {
 
+class QueueObserver;
+
 // A stream with its arena, staging memory and CUDA graphs. It serves one run at a time.
 class Queue {
  public:
@@ -19,6 +21,9 @@ class Queue {
   // Sends the next run to the caller's stream, or with none to the queue's own. Says whether that
   // stream is capturing.
   virtual bool use_stream(std::optional<CudaStream> stream) = 0;
+
+  // For the next run. May be null.
+  virtual void observe_with(QueueObserver* observer) = 0;
 
   // Memory that the caller will own.
   virtual DeviceMemory allocate_output(int64_t bytes) = 0;

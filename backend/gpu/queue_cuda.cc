@@ -7,6 +7,7 @@
 #include "allocator/block_cache.h"
 #include "allocator/size_class.h"
 #include "backend/gpu/captured_graph_cuda.h"
+#include "backend/gpu/queue_observer.h"
 
 namespace winnow {
 namespace {
@@ -46,6 +47,8 @@ class CudaQueue final : public Queue {
     return capturing_ = status != cudaStreamCaptureStatusNone;
   }
 
+  void observe_with(QueueObserver* observer) override { observer_ = observer; }
+
   DeviceMemory allocate_output(int64_t bytes) override {
     const DeviceScope scope(device_);
     // An allocation on a capturing stream would belong to the graph, and not to the caller.
@@ -72,7 +75,8 @@ class CudaQueue final : public Queue {
   void submit(const Schedule& schedule, std::span<void* const> bindings) override {
     const DeviceScope scope(device_);
     try {
-      enqueuer(active_, schedule, bindings).enqueue_all();
+      if (observer_ != nullptr) observer_->began(active_, schedule.segment);
+      enqueuer(active_, schedule, bindings).enqueue_all(nullptr, detail_observer());
       mark_end();
     } catch (...) {
       drain();
@@ -83,7 +87,8 @@ class CudaQueue final : public Queue {
   bool replay(const std::shared_ptr<const Schedule>& schedule,
               std::span<void* const> bindings) override {
     Replayed& entry = most_recent(schedule);
-    if (capturing_ || !entry.capturable || entry.replays++ < kReplaysBeforeCapture) {
+    if (capturing_ || !entry.capturable || detail_observer() != nullptr ||
+        entry.replays++ < kReplaysBeforeCapture) {
       submit(*schedule, bindings);
       return false;
     }
@@ -91,6 +96,7 @@ class CudaQueue final : public Queue {
     if (!entry.graph)
       entry.graph = std::make_unique<CapturedGraph>(enqueuer(stream_.get(), *schedule, bindings));
     try {
+      if (observer_ != nullptr) observer_->began(active_, schedule->segment);
       entry.graph->launch(addresses(*schedule, bindings), active_);
       mark_end();
     } catch (...) {
@@ -114,6 +120,7 @@ class CudaQueue final : public Queue {
     if (status != cudaSuccess) drain();
     in_flight_ = false;
     check_cuda(status, "running the model");
+    if (observer_ != nullptr) observer_->waited();
   }
 
   void download(void* to, const void* from, int64_t bytes) override {
@@ -133,6 +140,10 @@ class CudaQueue final : public Queue {
 
   bool on_callers_stream() const { return active_ != stream_.get(); }
 
+  QueueObserver* detail_observer() const {
+    return observer_ != nullptr && observer_->wants_detail() ? observer_ : nullptr;
+  }
+
   // Such memory outlasts a run, and so may not depend on a caller's stream.
   DeviceMemory allocate_own(int64_t bytes) {
     DeviceMemory memory = pool_->allocate(bytes, stream_);
@@ -142,6 +153,7 @@ class CudaQueue final : public Queue {
 
   // The caller's stream goes on to other work, so the run's end needs an event of its own.
   void mark_end() {
+    if (observer_ != nullptr) observer_->ended(active_);
     if (!on_callers_stream() || capturing_) return;
     check_cuda(cudaEventRecord(finished_.get(), active_), "recording an event");
     in_flight_ = true;
@@ -195,6 +207,7 @@ class CudaQueue final : public Queue {
   SharedStream stream_;
   cudaStream_t active_ = nullptr;  // The current run's: `stream_`, or the caller's.
   bool capturing_ = false;
+  QueueObserver* observer_ = nullptr;
   OwnedEvent finished_;
   bool in_flight_ = false;  // Whether `finished_` has yet to be waited for.
   BlockCache blocks_;

@@ -143,6 +143,7 @@ class WINNOW_API Session {
 
  private:
   explicit Session(std::shared_ptr<Engine> engine);
+  friend const std::shared_ptr<Engine>& engine_of(const Session& session);
 
   std::shared_ptr<Engine> engine_;
 };

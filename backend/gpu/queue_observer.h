@@ -1,0 +1,29 @@
+#pragma once
+
+#include "winnow/cuda.h"
+
+namespace winnow {
+
+struct Launch;
+struct Segment;
+struct Task;
+
+// Is told as each part of a segment goes on the stream, so that it can put events in between.
+class QueueObserver {
+ public:
+  // Whether it wants uploaded() and launched(), for which the run must do without a CUDA graph.
+  virtual bool wants_detail() const = 0;
+
+  virtual void began(CudaStream stream, const Segment& segment) = 0;
+  virtual void uploaded(CudaStream stream) = 0;
+  virtual void launched(CudaStream stream, const Task& task, const Launch& launch) = 0;
+  virtual void ended(CudaStream stream) = 0;
+
+  // The segment has finished on the device.
+  virtual void waited() = 0;
+
+ protected:
+  ~QueueObserver() = default;
+};
+
+}  // namespace winnow
