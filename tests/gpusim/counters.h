@@ -27,6 +27,7 @@ struct Counters {
   // Levels, which reset_counters() leaves alone.
   uint64_t live_device_bytes = 0;
   uint64_t live_pinned_bytes = 0;
+  uint64_t live_handles = 0;  // Streams, events, graphs, pools, libraries and cuBLAS handles.
 };
 
 namespace detail {

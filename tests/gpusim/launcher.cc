@@ -30,6 +30,8 @@ Runs a CUDA program on a PTX interpreter. Exits with the program's status, or wi
   --no-checks           check only bounds, alignment and use after free, which is faster
   --max-instructions N  warp instructions that may pass without a block ending (default 10^9)
   --decode-all          decode every kernel as it is loaded, not at its first launch
+  --fail-call N         make each process's Nth CUDA or cuBLAS call fail
+  --fail-allocation N   make each process's Nth device or pinned allocation fail
 )";
 
 struct Arguments {
@@ -67,6 +69,10 @@ Arguments parse_arguments(char** argv) {
       export_number(kSeedVariable, value());
     } else if (option == "--max-instructions") {
       export_number(kMaxInstructionsVariable, value());
+    } else if (option == "--fail-call") {
+      export_number(kFailCallVariable, value());
+    } else if (option == "--fail-allocation") {
+      export_number(kFailAllocationVariable, value());
     } else if (option == "--no-checks") {
       setenv(kNoChecksVariable, "1", 1);
     } else if (option == "--decode-all") {

@@ -34,7 +34,9 @@ const Options& options() {
       .checks = number_from(kNoChecksVariable) == 0,
       .decode_all = number_from(kDecodeAllVariable) != 0,
       .seed = number_from(kSeedVariable),
-      .max_instructions = number_from(kMaxInstructionsVariable, kDefaultMaxInstructions)};
+      .max_instructions = number_from(kMaxInstructionsVariable, kDefaultMaxInstructions),
+      .failing_call = number_from(kFailCallVariable),
+      .failing_allocation = number_from(kFailAllocationVariable)};
   return options;
 }
 

@@ -14,6 +14,8 @@ struct Options {
   bool decode_all;
   uint64_t seed;
   uint64_t max_instructions;
+  uint64_t failing_call;
+  uint64_t failing_allocation;
 };
 
 const Options& options();

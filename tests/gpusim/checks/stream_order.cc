@@ -60,7 +60,7 @@ void StreamOrder::finish_operation(const std::string& name, Timeline timeline, C
       history.uses.push_back(std::move(use));
       if (history.uses.size() > kRememberedUses) history.uses.pop_front();
     }
-    if (allocation->on_host()) guard(*allocation, history);
+    if (allocation->on_host()) guard(*allocation);
   }
 }
 
@@ -92,25 +92,32 @@ void StreamOrder::host_waited_for_all() {
   forget_completed();
 }
 
+bool StreamOrder::host_follows(const Clock& clock) const {
+  return std::all_of(clock.begin(), clock.end(),
+                     [&](const auto& entry) { return entry.second <= completed_[entry.first]; });
+}
+
 void StreamOrder::forget_completed() {
   for (auto entry = histories_.begin(); entry != histories_.end();) {
     History& history = entry->second;
     std::erase_if(history.uses,
                   [&](const Use& use) { return use.tick <= completed_[use.timeline]; });
     const std::shared_ptr<Allocation> allocation = history.allocation.lock();
-    if (allocation != nullptr && allocation->on_host()) guard(*allocation, history);
+    if (allocation != nullptr && allocation->on_host()) guard(*allocation);
     const bool idle = allocation == nullptr || history.uses.empty();
     entry = idle ? histories_.erase(entry) : std::next(entry);
   }
 }
 
 // Pages that the device is yet to read become read-only, and those it is yet to write unreadable.
-void StreamOrder::guard(Allocation& allocation, const History& history) {
+void StreamOrder::guard(Allocation& allocation) {
   unguard(allocation);
+  const auto history = histories_.find(allocation.address);
+  if (history == histories_.end()) return;
   for (const auto& [access, protection] :
        {std::pair{Access::kRead, PROT_READ}, std::pair{Access::kWrite, PROT_NONE}}) {
     Range bounds{UINT64_MAX, 0};
-    for (const Use& use : history.uses) {
+    for (const Use& use : history->second.uses) {
       if (use.access != access) continue;
       const Range span{use.ranges.front().begin, use.ranges.back().end};
       if (span.begin >= bounds.begin && span.end <= bounds.end) continue;

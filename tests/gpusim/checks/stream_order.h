@@ -31,7 +31,10 @@ class StreamOrder {
   // The host has waited for everything before `clock`.
   void host_waited(const Clock& clock);
   void host_waited_for_all();
+  bool host_follows(const Clock& clock) const;
 
+  // Protects the pinned pages that unfinished work uses.
+  void guard(Allocation& allocation);
   // Lets a host function, which runs in stream order, reach all pinned memory.
   void unguard_all();
 
@@ -57,7 +60,6 @@ class StreamOrder {
   void check(const Allocation& allocation, const History& history, const Use& use,
              const Clock& clock) const;
   void forget_completed();
-  void guard(Allocation& allocation, const History& history);
 
   std::vector<uint64_t> issued_;
   std::vector<uint64_t> completed_;

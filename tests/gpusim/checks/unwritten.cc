@@ -53,6 +53,7 @@ void mark_unwritten(Warp& warp, Slot slot, LaneMask lanes, LaneMask unwritten) {
 void require_written(Warp& warp, const Instruction& instruction, Slot slot, LaneMask lanes,
                      const char* use) {
   if (const LaneMask guilty = unwritten_lanes(warp, slot) & lanes) {
+    warp.block.look_for_late_writer(warp);
     warp.fault(instruction, guilty,
                std::string("a value read from uninitialised (never written) memory ") + use);
   }

@@ -84,6 +84,13 @@ void Block::release_if_complete(Barrier& barrier) {
   barrier = {};
 }
 
+void Block::look_for_late_writer(const Warp& reader) {
+  stopped_warps_ |= 1u << reader.index;
+  for (Warp& warp : warps_) {
+    if (races && (stopped_warps_ >> warp.index & 1) == 0) warp.run();
+  }
+}
+
 void Block::fault_where_stuck(const std::string& cause) const {
   auto stuck = std::find_if(warps_.begin(), warps_.end(), std::mem_fn(&Warp::can_run));
   if (stuck == warps_.end()) {

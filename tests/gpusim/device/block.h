@@ -37,6 +37,10 @@ class Block {
   void warp_arrived(Warp& warp);
   void warp_exited();
 
+  // Shared memory may seem unwritten only because its writer has yet to run. This lets the other
+  // warps go on, so that such a fault is reported as the race that it is.
+  void look_for_late_writer(const Warp& reader);
+
   [[noreturn]] void fault_where_stuck(const std::string& cause) const;
 
   Grid& grid;
@@ -50,6 +54,7 @@ class Block {
 
   std::vector<Warp> warps_;
   unsigned live_warps_ = 0;
+  uint32_t stopped_warps_ = 0;  // A bit for each that is about to fault.
   std::array<Barrier, kBarriers> barriers_;
 };
 

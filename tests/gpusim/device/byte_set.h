@@ -33,6 +33,12 @@ class ByteSet {
 
   void assign(Range range, bool value) {
     while (range.begin < range.end) {
+      if (const uint64_t whole = (range.end - range.begin) / kWordBits;
+          whole > kShortRunWords && range.begin % kWordBits == 0) {
+        std::fill_n(&words_[range.begin / kWordBits], whole, value ? ~uint64_t{0} : 0);
+        range.begin += whole * kWordBits;
+        continue;
+      }
       const unsigned bytes = std::min(range.end - range.begin, kWordBits - range.begin % kWordBits);
       set_flags(range.begin, bytes, value ? ones(bytes) : 0);
       range.begin += bytes;
@@ -61,6 +67,7 @@ class ByteSet {
 
  private:
   static constexpr uint64_t kWordBits = 64;
+  static constexpr uint64_t kShortRunWords = 8;
   struct Free {
     void operator()(uint64_t* words) const { std::free(words); }
   };

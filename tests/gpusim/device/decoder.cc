@@ -36,6 +36,15 @@ uint64_t place(const ptx::Variable& variable, uint64_t& used) {
   return offset;
 }
 
+// A clock moves on each time it is read, so that a delay loop ends. It says nothing about speed.
+void read_clock(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  constexpr uint64_t kTicksPerRead = 10'000;
+  static uint64_t now = 0;
+  Row value;
+  value.fill(now += kTicksPerRead);
+  assign(warp[instruction.results[0]], value, lanes, true);
+}
+
 bool is_numbered(std::string_view name, std::string_view prefix) {
   return name.size() > prefix.size() && name.starts_with(prefix) &&
          name.find_first_not_of("0123456789", prefix.size()) == name.npos;
@@ -211,6 +220,9 @@ Slot Decoder::slot(const ptx::Operand& operand, Type type) {
     return constant(type.kind == Type::kPredicate ? value != 0 : value + operand.offset);
   }
   if (operand.kind != ptx::Operand::kName) unsupported("this kind of operand");
+  if (operand.text.starts_with("%clock") || operand.text == "%globaltimer") {
+    return compute(read_clock, {});
+  }
   const Slot named = look_up(operand.text).slot;
   if (operand.negated) return compute(lanewise([](uint32_t p) { return p ^ 1; }), {named});
   if (operand.offset == 0) return named;

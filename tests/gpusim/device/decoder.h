@@ -31,6 +31,8 @@ void add_float_opcodes(OpcodeTable& table);
 void add_integer_opcodes(OpcodeTable& table);
 void add_memory_opcodes(OpcodeTable& table);
 
+void emit_printf(Decoder& d, const std::vector<ptx::Operand>& arguments);
+
 SpecialRegister find_special_register(std::string_view name);  // Null if there is none.
 
 constexpr Type kU32{Type::kUnsigned, 32};

@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kDeviceBase = 0x2000'0000'0000;
 constexpr uint64_t kDeviceEnd = 0x5000'0000'0000;
 constexpr uint64_t kGapBytes = 1 << 20;
-constexpr uint64_t kMaxGarbageBytes = 16 << 20;  // Beyond this, untouched pages stay unmapped.
+constexpr uint64_t kMaxGarbageBytes = 1 << 20;  // Beyond this, untouched pages stay unmapped.
 constexpr size_t kRememberedFrees = 1 << 16;
 
 uint64_t round_up(uint64_t value, uint64_t step) { return (value + step - 1) / step * step; }
@@ -46,18 +46,18 @@ Allocation::Allocation(Kind kind, uint64_t size)
 
 Allocation::~Allocation() {
   unguard(*this);
-  if (kind == kPinned && data != nullptr) munmap(data, size);
+  if (owns_pages() && data != nullptr) munmap(data, size);
   if (!on_host()) std::free(data);
 }
 
 std::string Allocation::describe() const {
   constexpr const char* kNames[] = {"device allocation", "device variable", "pinned allocation",
-                                    "registered host range"};
+                                    "managed allocation", "registered host range"};
   return format("the %lu-byte %s at %#lx", size, kNames[kind], address);
 }
 
 std::shared_ptr<Allocation> Memory::create(Allocation::Kind kind, uint64_t size, void* host) {
-  if (kind == Allocation::kPinned) {
+  if (kind == Allocation::kPinned || kind == Allocation::kManaged) {
     host = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   } else if (kind != Allocation::kRegistered) {
     host = std::calloc(size + 1, 1);
@@ -100,12 +100,16 @@ bool Memory::is_device_address(uint64_t address) {
   return address >= kDeviceBase && address < kDeviceEnd;
 }
 
+const char* Memory::freed_by(uint64_t address) const {
+  const auto* freed = at_or_below(freed_, address);
+  const bool held = freed != nullptr && address - freed->first < freed->second.size;
+  return held && find(address) == nullptr ? freed->second.cause : nullptr;
+}
+
 std::string Memory::explain_miss(uint64_t address, uint64_t bytes, Access access) const {
   const std::string what = format("%s of %lu bytes at %#lx", name_of(access), bytes, address);
-  const auto* freed = at_or_below(freed_, address);
-  if (find(address) == nullptr && freed != nullptr && address - freed->first < freed->second.size) {
-    return format("use after free: %s, in a %lu-byte allocation freed by %s", what.c_str(),
-                  freed->second.size, freed->second.cause);
+  if (const char* cause = freed_by(address)) {
+    return format("use after free: %s, in an allocation freed by %s", what.c_str(), cause);
   }
   for (const uint64_t probe : {address, address + kGapBytes / 2}) {
     const auto* near = at_or_below(live_, probe);
@@ -151,8 +155,7 @@ const char* name_of(Access access) {
 
 Range whole_pages(const Allocation& allocation) {
   const uint64_t end = allocation.address + allocation.size;
-  if (allocation.kind == Allocation::kPinned)
-    return {allocation.address, round_up(end, kPageBytes)};
+  if (allocation.owns_pages()) return {allocation.address, round_up(end, kPageBytes)};
   return {round_up(allocation.address, kPageBytes), end / kPageBytes * kPageBytes};
 }
 

@@ -31,12 +31,13 @@ struct Footprint {
 };
 
 struct Allocation : std::enable_shared_from_this<Allocation> {
-  enum Kind : uint8_t { kDevice, kVariable, kPinned, kRegistered };
+  enum Kind : uint8_t { kDevice, kVariable, kPinned, kManaged, kRegistered };
 
   Allocation(Kind kind, uint64_t size);
   ~Allocation();
 
-  bool on_host() const { return kind == kPinned || kind == kRegistered; }
+  bool on_host() const { return kind >= kPinned; }
+  bool owns_pages() const { return kind == kPinned || kind == kManaged; }
   bool holds(uint64_t at, uint64_t bytes) const {
     return at - address <= size && bytes <= size - (at - address);
   }
@@ -49,8 +50,9 @@ struct Allocation : std::enable_shared_from_this<Allocation> {
   std::byte* data = nullptr;
   ByteSet written;
   Footprint footprints[3];
-  bool touched = false;  // By the operation now running.
-  bool guarded = false;  // Some of its pages are protected from the host.
+  bool touched = false;        // By the operation now running.
+  bool guarded = false;        // Some of its pages are protected from the host.
+  int host_steps_left = 4096;  // Harmless accesses to protected pages that may yet be stepped over.
 };
 
 class Memory {
@@ -62,6 +64,9 @@ class Memory {
 
   Allocation* find(uint64_t address) const;
   static bool is_device_address(uint64_t address);
+
+  // The call that freed the allocation that was last at this address, or null.
+  const char* freed_by(uint64_t address) const;
 
   // Why no allocation holds these bytes, as in "out-of-bounds write of 4 bytes at ...".
   std::string explain_miss(uint64_t address, uint64_t bytes, Access access) const;

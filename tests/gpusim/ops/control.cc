@@ -59,6 +59,7 @@ void decode_call(Decoder& d) {
   d.accept("uni");
   const size_t name = d.operand(0).kind == ptx::Operand::kList ? 1 : 0;
   if (d.operand(name).text == "__assertfail") return emit_control(d, trap);
+  if (d.operand(name).text == "vprintf") return emit_printf(d, d.operand(name + 1).items);
   const std::vector<ptx::Operand> none;
   d.inline_call(d.operand(name).text, name == 1 ? d.operand(0).items : none,
                 name + 1 < d.operand_count() ? d.operand(name + 1).items : none);

@@ -19,6 +19,8 @@ struct Pool {
 };
 
 struct Pools : Handles<cudaMemPool_t, Pool> {
+  Pools() { --totals().live_handles; }  // The default pool is not the program's to destroy.
+
   const cudaMemPool_t device_default = add(std::make_shared<Pool>());
   std::map<uint64_t, std::shared_ptr<Pool>> owners;          // By the allocation's address.
   std::map<uint64_t, std::shared_ptr<Allocation>> captured;  // Allocated by a graph's node.
@@ -29,8 +31,7 @@ Pools& pools() { return immortal<Pools>(); }
 uint64_t free_device_bytes() { return kDeviceBytes - totals().live_device_bytes; }
 
 std::shared_ptr<Allocation> allocate(Allocation::Kind kind, uint64_t bytes) {
-  maybe_fail_allocation();
-  require(bytes <= free_device_bytes(), cudaErrorMemoryAllocation);
+  require(!allocation_fails() && bytes <= free_device_bytes(), cudaErrorMemoryAllocation);
   std::shared_ptr<Allocation> allocation = memory().create(kind, bytes);
   require(allocation != nullptr, cudaErrorMemoryAllocation);
   count(kind == Allocation::kDevice ? Counters{.device_allocations = 1}
@@ -83,7 +84,9 @@ void* allocate_in_stream(size_t bytes, const std::shared_ptr<Pool>& pool, cudaSt
 Allocation& allocation_to_free(const void* pointer, Allocation::Kind kind) {
   const auto address = reinterpret_cast<uint64_t>(pointer);
   Allocation* allocation = memory().find(address);
-  if (allocation == nullptr || allocation->address != address || allocation->kind != kind) {
+  const bool managed = allocation != nullptr && allocation->kind == Allocation::kManaged;
+  if (allocation == nullptr || allocation->address != address ||
+      (managed ? Allocation::kDevice : allocation->kind) != kind) {
     fault(format("%s: invalid or double free: %p is not the start of a live allocation of its kind",
                  current_call(), pointer));
   }
@@ -144,6 +147,22 @@ GPUSIM_EXPORT cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) 
   return allocate_now(__func__, pointer, Allocation::kPinned, bytes);
 }
 
+GPUSIM_EXPORT cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width,
+                                          size_t height) {
+  constexpr size_t kPitchAlignment = 512;
+  *pitch = (width + kPitchAlignment - 1) / kPitchAlignment * kPitchAlignment;
+  return allocate_now(__func__, pointer, Allocation::kDevice, *pitch * height);
+}
+
+GPUSIM_EXPORT cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned) {
+  return allocate_now(__func__, pointer, Allocation::kManaged, bytes);
+}
+
+GPUSIM_EXPORT cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, unsigned,
+                                               cudaStream_t stream) {
+  return api(__func__, [&] { find_stream(stream); });
+}
+
 GPUSIM_EXPORT cudaError_t cudaFree(void* pointer) {
   return free_now(__func__, pointer, Allocation::kDevice);
 }
@@ -156,6 +175,7 @@ GPUSIM_EXPORT cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned
   return api(__func__, [&] {
     const auto address = reinterpret_cast<uint64_t>(pointer);
     require(pointer != nullptr && bytes != 0);
+    forbid_during_capture();
     require(memory().find(address) == nullptr && memory().find(address + bytes - 1) == nullptr,
             cudaErrorHostMemoryAlreadyRegistered);
     memory().insert(memory().create(Allocation::kRegistered, bytes, pointer));
@@ -183,6 +203,7 @@ GPUSIM_EXPORT cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attrib
     void* same = const_cast<void*>(pointer);
     *attributes = {cudaMemoryTypeDevice, 0, same};
     if (allocation->on_host()) *attributes = {cudaMemoryTypeHost, 0, same, same};
+    if (allocation->kind == Allocation::kManaged) attributes->type = cudaMemoryTypeManaged;
   });
 }
 

@@ -10,8 +10,9 @@ namespace {
 
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local const char* call_name = "";
-uint64_t calls_until_failure = 0;
-uint64_t allocations_until_failure = 0;
+thread_local bool in_host_function = false;
+uint64_t calls_until_failure = options().failing_call;
+uint64_t allocations_until_failure = options().failing_allocation;
 
 bool count_down(uint64_t& remaining) { return remaining != 0 && --remaining == 0; }
 
@@ -43,6 +44,7 @@ constexpr ErrorText kErrorTexts[] = {
     GPUSIM_ERROR(cudaErrorHostMemoryNotRegistered, "the memory range is not registered"),
     GPUSIM_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
     GPUSIM_ERROR(cudaErrorNotSupported, "operation not supported"),
+    GPUSIM_ERROR(cudaErrorStreamCaptureImplicit, "the legacy stream would wait for a capture"),
     GPUSIM_ERROR(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
     GPUSIM_ERROR(cudaErrorUnknown, "unknown error"),
 };
@@ -59,6 +61,7 @@ ErrorText text_of(cudaError_t error) {
 cudaError_t infallible_api(const char* name, const std::function<void()>& body) {
   const std::lock_guard lock(simulator_mutex());
   call_name = name;
+  if (in_host_function) fault(format("%s: a host function may not call CUDA", name));
   try {
     body();
     return cudaSuccess;
@@ -71,8 +74,7 @@ cudaError_t infallible_api(const char* name, const std::function<void()>& body) 
 
 cudaError_t api(const char* name, const std::function<void()>& body) {
   return infallible_api(name, [&] {
-    ++totals().fallible_calls;
-    require(!count_down(calls_until_failure), cudaErrorUnknown);
+    require(!call_fails(), cudaErrorUnknown);
     body();
   });
 }
@@ -83,8 +85,17 @@ void not_modelled(const std::string& what) {
   fault(format("%s: not modelled: %s", current_call(), what.c_str()));
 }
 
-void maybe_fail_allocation() {
-  require(!count_down(allocations_until_failure), cudaErrorMemoryAllocation);
+bool call_fails() {
+  ++totals().fallible_calls;
+  return count_down(calls_until_failure);
+}
+
+bool allocation_fails() { return count_down(allocations_until_failure); }
+
+void run_host_function(cudaHostFn_t function, void* data) {
+  in_host_function = true;
+  function(data);
+  in_host_function = false;
 }
 
 GPUSIM_EXPORT cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -101,7 +112,8 @@ GPUSIM_EXPORT void gpusimReadCounters(Counters* counters) {
 GPUSIM_EXPORT void gpusimResetCounters() {
   infallible_api(__func__, [] {
     totals() = {.live_device_bytes = totals().live_device_bytes,
-                .live_pinned_bytes = totals().live_pinned_bytes};
+                .live_pinned_bytes = totals().live_pinned_bytes,
+                .live_handles = totals().live_handles};
   });
 }
 

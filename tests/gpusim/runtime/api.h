@@ -29,8 +29,12 @@ inline void require_device(int device) { require(device == 0, cudaErrorInvalidDe
 
 [[noreturn]] void not_modelled(const std::string& what);
 
-// Throws if fail_allocation() chose this one.
-void maybe_fail_allocation();
+// Count a call or an allocation, and say whether it is the one chosen to fail.
+bool call_fails();
+bool allocation_fails();
+
+// Runs a callback of the program's, which may not call CUDA.
+void run_host_function(cudaHostFn_t function, void* data);
 
 // The objects behind one kind of handle. A handle is a serial number, so a stale one is noticed.
 template <typename Handle, typename Object>
@@ -39,6 +43,7 @@ class Handles {
   Handle add(std::shared_ptr<Object> object) {
     const auto handle = reinterpret_cast<Handle>(++next_);
     objects_[handle] = std::move(object);
+    ++totals().live_handles;
     return handle;
   }
 
@@ -57,6 +62,7 @@ class Handles {
   void remove(Handle handle) {
     share(handle);
     objects_.erase(handle);
+    --totals().live_handles;
   }
 
   const std::map<Handle, std::shared_ptr<Object>>& all() const { return objects_; }

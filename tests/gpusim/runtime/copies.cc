@@ -191,6 +191,11 @@ GPUSIM_EXPORT cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cud
   return enqueue_fill(__func__, to, bytes, value, bytes, 1, stream);
 }
 
+GPUSIM_EXPORT cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width,
+                                       size_t height) {
+  return enqueue_fill(__func__, to, pitch, value, width, height, cudaStreamLegacy);
+}
+
 GPUSIM_EXPORT cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width,
                                             size_t height, cudaStream_t stream) {
   return enqueue_fill(__func__, to, pitch, value, width, height, stream);

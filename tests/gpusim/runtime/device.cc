@@ -8,6 +8,7 @@ namespace gpusim {
 namespace {
 
 constexpr int kRegisters = 64 << 10;
+constexpr int kGreatestPriority = -5;
 constexpr int kConstantBytes = 64 << 10;
 
 struct Attribute {
@@ -39,6 +40,8 @@ constexpr Attribute kAttributes[] = {
     {cudaDevAttrHostRegisterSupported, 1, &Properties::hostRegisterSupported},
     {cudaDevAttrCanUseHostPointerForRegisteredMem, 1,
      &Properties::canUseHostPointerForRegisteredMem},
+    {cudaDevAttrManagedMemory, 1, &Properties::managedMemory},
+    {cudaDevAttrStreamPrioritiesSupported, 1, &Properties::streamPrioritiesSupported},
     {cudaDevAttrMaxBlockDimX, kMaxBlockThreads},
     {cudaDevAttrMaxBlockDimY, kMaxBlockThreads},
     {cudaDevAttrMaxBlockDimZ, kMaxBlockZ},
@@ -55,7 +58,8 @@ constexpr Attribute kAttributes[] = {
     {cudaDevAttrComputeMode, cudaComputeModeDefault},
     // Absent, though an H100 has some of them.
     {cudaDevAttrIntegrated, 0},
-    {cudaDevAttrManagedMemory, 0},
+    {cudaDevAttrConcurrentManagedAccess, 0},
+    {cudaDevAttrEccEnabled, 0},
     {cudaDevAttrPageableMemoryAccess, 0},
     {cudaDevAttrCooperativeLaunch, 0},
     {cudaDevAttrClusterLaunch, 0},
@@ -77,6 +81,13 @@ GPUSIM_EXPORT cudaError_t cudaSetDevice(int device) {
 
 GPUSIM_EXPORT cudaError_t cudaSetDeviceFlags(unsigned) {
   return api(__func__, [] {});
+}
+
+GPUSIM_EXPORT cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  return api(__func__, [&] {
+    if (least != nullptr) *least = 0;
+    if (greatest != nullptr) *greatest = kGreatestPriority;
+  });
 }
 
 GPUSIM_EXPORT cudaError_t cudaRuntimeGetVersion(int* version) {

@@ -17,10 +17,14 @@ struct Step {
 
 struct Executable {
   Step& step(cudaGraphNode_t node) {
+    if (!graphs().all().contains(source)) {
+      fault(format("%s: the node's graph was destroyed", current_call()));
+    }
     require(index_of.contains(node));
     return steps[index_of[node]];
   }
 
+  cudaGraph_t source = nullptr;
   std::vector<Step> steps;
   std::unordered_map<cudaGraphNode_t, size_t> index_of;
   Clock last_launch;  // Launches of one executable run one after another.
@@ -144,6 +148,13 @@ GPUSIM_EXPORT cudaError_t cudaGraphAddMemsetNode(cudaGraphNode_t* node, cudaGrap
   return api(__func__, [&] { *node = add_node(graph, after, count, fill_work(*fill)); });
 }
 
+GPUSIM_EXPORT cudaError_t cudaGraphAddHostNode(cudaGraphNode_t* node, cudaGraph_t graph,
+                                               const cudaGraphNode_t* after, size_t count,
+                                               const cudaHostNodeParams* call) {
+  return api(__func__,
+             [&] { *node = add_node(graph, after, count, host_work(call->fn, call->userData)); });
+}
+
 GPUSIM_EXPORT cudaError_t cudaGraphAddEmptyNode(cudaGraphNode_t* node, cudaGraph_t graph,
                                                 const cudaGraphNode_t* after, size_t count) {
   return api(__func__, [&] {
@@ -178,6 +189,7 @@ GPUSIM_EXPORT cudaError_t cudaGraphInstantiate(cudaGraphExec_t* handle, cudaGrap
                                                unsigned long long) {
   return api(__func__, [&] {
     auto executable = std::make_shared<Executable>(flatten(graphs()[graph]));
+    executable->source = graph;
     assign_timelines(executable->steps);
     *handle = executables().add(std::move(executable));
   });

@@ -270,6 +270,10 @@ GPUSIM_EXPORT cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttri
   return api(__func__, [&] { set_attribute(*find_kernel(kernel), attribute, value); });
 }
 
+GPUSIM_EXPORT cudaError_t cudaFuncSetCacheConfig(const void* kernel, cudaFuncCache) {
+  return api(__func__, [&] { find_kernel(kernel); });
+}
+
 GPUSIM_EXPORT cudaError_t cudaKernelSetAttributeForDevice(cudaKernel_t kernel,
                                                           cudaFuncAttribute attribute, int value,
                                                           int device) {

@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
+
+#include "tests/gpusim/runtime/work.h"
 
 namespace gpusim {
 namespace {
@@ -41,6 +44,16 @@ Stream& executing_stream(cudaStream_t handle) {
   if (stream.capturing()) fault_in_capture("the stream is being captured");
   order_with_default_stream(stream);
   return stream;
+}
+
+// Success tells the host as much as a wait does. With a seed, work that nothing has waited for is
+// not ready the first time, as it would seldom be on hardware.
+void query(Position& position) {
+  forbid_during_capture();
+  const bool early = options().seed != 0 && !stream_order().host_follows(position.clock);
+  position.reported_busy = early && !position.reported_busy;
+  require(!position.reported_busy, cudaErrorNotReady);
+  stream_order().host_waited(position.clock);
 }
 
 void wait_in_capture(Stream& stream, const Event& event) {
@@ -99,6 +112,14 @@ void enqueue(cudaStream_t handle, Work work) {
   order_with_default_stream(stream);
   work.run();
   stream_order().finish_operation(work.name, stream.timeline, stream.clock);
+}
+
+Work host_work(cudaHostFn_t function, void* data) {
+  require(function != nullptr);
+  return {cudaGraphNodeTypeHost, "a host function", [function, data] {
+            stream_order().unguard_all();
+            run_host_function(function, data);
+          }};
 }
 
 void wait_for_stream(cudaStream_t handle) {
@@ -184,9 +205,8 @@ GPUSIM_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   });
 }
 
-// Work is always done, so a query tells the host as much as a wait does, without being one.
 GPUSIM_EXPORT cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return api(__func__, [&] { stream_order().host_waited(executing_stream(stream).clock); });
+  return api(__func__, [&] { query(executing_stream(stream)); });
 }
 
 GPUSIM_EXPORT cudaError_t cudaDeviceSynchronize() {
@@ -195,6 +215,9 @@ GPUSIM_EXPORT cudaError_t cudaDeviceSynchronize() {
     wait_for_device();
   });
 }
+
+// Nothing is freed: a program that ends with this call goes on to no other.
+GPUSIM_EXPORT cudaError_t cudaDeviceReset() { return cudaDeviceSynchronize(); }
 
 GPUSIM_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t awaited,
                                               unsigned flags) {
@@ -212,13 +235,7 @@ GPUSIM_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t a
 
 GPUSIM_EXPORT cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function,
                                              void* data) {
-  return api(__func__, [&] {
-    require(function != nullptr);
-    enqueue(stream, {cudaGraphNodeTypeHost, "a host function", [function, data] {
-                       stream_order().unguard_all();
-                       function(data);
-                     }});
-  });
+  return api(__func__, [&] { enqueue(stream, host_work(function, data)); });
 }
 
 GPUSIM_EXPORT cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -254,10 +271,7 @@ GPUSIM_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream
 }
 
 GPUSIM_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return api(__func__, [&] {
-    forbid_during_capture();
-    stream_order().host_waited(executed_event(event).clock);
-  });
+  return api(__func__, [&] { query(executed_event(event)); });
 }
 
 GPUSIM_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
@@ -306,7 +320,11 @@ GPUSIM_EXPORT cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t*
     check_all_joined(stream);
     capture.ended = true;
     std::erase(state().captures, stream.capture);
+    if (call_fails()) {  // The capture still ends, as one that was invalidated does.
+      graphs().remove(std::exchange(capture.graph, nullptr));
+    }
     if (graph != nullptr) *graph = capture.graph;
+    require(capture.graph != nullptr, cudaErrorUnknown);
   });
 }
 
@@ -318,6 +336,10 @@ GPUSIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle,
                                                    size_t* node_count) {
   return api(__func__, [&] {
     const Stream& stream = find_stream(handle);
+    for (const std::shared_ptr<Capture>& capture : state().captures) {
+      require(&stream != &state().legacy || !is_blocking(*capture->origin),
+              cudaErrorStreamCaptureImplicit);
+    }
     *status = stream.capturing() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     if (!stream.capturing()) return;
     if (id != nullptr) *id = reinterpret_cast<uintptr_t>(stream.capture->graph);

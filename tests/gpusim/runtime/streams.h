@@ -47,6 +47,7 @@ struct Position {
   Clock clock;
   std::shared_ptr<Capture> capture;
   std::vector<cudaGraphNode_t> last_nodes;
+  bool reported_busy = false;
 
   bool capturing() const { return capture != nullptr && !capture->ended; }
 };

@@ -18,6 +18,7 @@ struct Copy {
   size_t from_pitch = width;
 };
 
+Work host_work(cudaHostFn_t function, void* data);
 Work copy_work(const Copy& copy);
 Work fill_work(const cudaMemsetParams& fill);
 
