@@ -48,6 +48,10 @@ constexpr TuningEntry kTable[] = {
      "From this many tile totals, zeroing them for a single pass costs a launch of its own"},
     {"cumsum_two_pass_max_bytes", 8 << 20,
      "An input up to this size is then read twice instead, the second time from the cache"},
+    {"matmul_tf32", 0, "1 lets cuBLAS round float operands to TF32, for tensor cores"},
+    {"matmul_max_workspace_bytes", 32 << 20, "The most scratch that one cuBLAS call gets"},
+    {"matmul_max_padded_terms", 1L << 34,
+     "Rows of device-side count are padded up to this many multiplications, and else read back"},
 
     // The executor.
     {"max_packed_download_bytes", 256 << 10,

@@ -1,0 +1,81 @@
+#include "cpu_kernels/reference/conv.h"
+
+#include "backend/ops/nn/arguments.h"
+#include "backend/ops/nn/window.h"
+#include "core/elements.h"
+#include "cpu_kernels/reference/sampling.h"
+#include "cpu_kernels/reference/wide.h"
+#include "cpu_kernels/tuned/conv.h"
+
+namespace winnow {
+namespace {
+
+ConvInputs conv_inputs(CpuCall& call, int bias) {
+  return {wide_input(call, 0), wide_input(call, 1), wide_input(call, bias)};
+}
+
+void convolve(CpuCall& call, const ConvPlan& plan, const ConvInputs& inputs, Tensor& y) {
+  if (call.wants_reference()) return conv_reference(plan, inputs, y);
+  conv_by_products(plan, inputs, y, call);
+}
+
+void conv_cpu(CpuCall& call) {
+  const ConvPlan plan = plan_conv(call, 1, 2);
+  compute_wide(call, plan.y.extents(),
+               [&](Tensor& y) { convolve(call, plan, conv_inputs(call, 2), y); });
+}
+
+void conv_transpose_cpu(CpuCall& call) {
+  const ConvPlan plan = plan_conv_transpose(call);
+  compute_wide(call, plan.y.extents(), [&](Tensor& y) {
+    conv_transpose(plan, conv_inputs(call, 2), y, multiply_for(call), call);
+  });
+}
+
+void deform_conv_cpu(CpuCall& call) {
+  enum Input : uint8_t { kWeights = 1, kOffsets, kBias, kMask };
+  const ConvPlan plan = plan_conv(call, kWeights, kBias);
+  const int64_t groups = positive(call.node(), "offset_group");
+  if (plan.x.channels % groups != 0)
+    throw invalid("{} channels do not split into {} offset groups", plan.x.channels, groups);
+  Images per_tap = plan.y;
+  per_tap.channels = checked_mul(groups, plan.kernel_size);
+  expect_shape(call, kMask, "the mask", per_tap.extents());
+  per_tap.channels = checked_mul(per_tap.channels, std::ssize(plan.window));
+  expect_shape(call, kOffsets, "the offsets", per_tap.extents());
+  compute_wide(call, plan.y.extents(), [&](Tensor& y) {
+    deform_conv(plan, conv_inputs(call, kBias),
+                {groups, wide_input(call, kOffsets), wide_input(call, kMask)}, y,
+                multiply_for(call), call);
+  });
+}
+
+void col2im_cpu(CpuCall& call) {
+  const Extents columns = input_extents(call, 0);
+  const Extents image = call.integers(1);
+  const Extents block = call.integers(2);
+  element_count(image);
+  const Window window = slide_window(call.node(), block, image);
+  const int64_t block_size = element_count(block);
+  const int64_t places = element_count(each_axis(window, &WindowAxis::places));
+  if (columns.size() != 3 || columns[1] % block_size != 0 || columns[2] != places)
+    throw invalid("an input of shape {} does not hold {} blocks of shape {}", to_string(columns),
+                  places, to_string(block));
+  const Images images = make_images(columns[0], columns[1] / block_size, image);
+  compute_wide(call, images.extents(), [&](Tensor& y) {
+    fill_zero(y);
+    add_columns(window,
+                wide_input(call, 0).view({images.batch * images.channels, block_size, places}), y);
+  });
+}
+
+}  // namespace
+
+void register_conv(OpTable& table) {
+  table.add({.op = "Conv", .cpu = conv_cpu});
+  table.add({.op = "ConvTranspose", .cpu = conv_transpose_cpu});
+  table.add({.op = "DeformConv", .first_opset = 19, .cpu = deform_conv_cpu});
+  table.add({.op = "Col2Im", .first_opset = 18, .cpu = col2im_cpu, .host_inputs = {1, 2}});
+}
+
+}  // namespace winnow

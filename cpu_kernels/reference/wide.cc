@@ -1,0 +1,48 @@
+#include "cpu_kernels/reference/wide.h"
+
+#include <limits>
+
+namespace winnow {
+namespace {
+
+template <typename To, typename From>
+To convert(From value) {
+  const Wide<From> wide = value;
+  if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && !std::is_integral_v<From>) {
+    if (wide >= Wide<From>(std::numeric_limits<To>::max())) return std::numeric_limits<To>::max();
+    if (wide <= Wide<From>(std::numeric_limits<To>::min())) return std::numeric_limits<To>::min();
+    if (wide != wide) return 0;
+  }
+  return To(static_cast<Wide<To>>(wide));
+}
+
+template <typename FromTypes, typename ToTypes>
+void convert_all(const Tensor& x, Tensor& y) {
+  dispatch(FromTypes{}, x.type(), [&]<typename From>() {
+    dispatch(ToTypes{}, y.type(), [&]<typename To>() {
+      const auto values = x.values<From>();
+      std::transform(values.begin(), values.end(), y.mutable_values<To>().begin(),
+                     convert<To, From>);
+    });
+  });
+}
+
+}  // namespace
+
+DType wide_type(DType type) {
+  if (!is_floating(type)) return DType::kUint64;
+  return type == DType::kFloat64 ? type : DType::kFloat32;
+}
+
+Tensor as_type(CpuContext& context, const Tensor& x, DType type) {
+  if (x.type() == type || x.type() == DType::kUndefined) return x;
+  Tensor y = context.allocate(type, x.extents());
+  if (is_one_of(WideTypes{}, type)) {
+    convert_all<NumberAndBoolTypes, WideTypes>(x, y);
+  } else {
+    convert_all<WideTypes, NumberAndBoolTypes>(x, y);
+  }
+  return y;
+}
+
+}  // namespace winnow

@@ -1,0 +1,179 @@
+// A blocked matrix product. Each result sums its terms in an order that only the shapes decide.
+#include "cpu_kernels/product.h"
+
+#include <algorithm>
+
+#include "cpu_kernels/reference/wide.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu_kernels/tuned/product.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace winnow::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr int64_t kTileRows = 6;      // By two vectors: as many sums as AVX2's registers hold.
+constexpr int64_t kPanelDepth = 256;  // A panel of `b` stays in the first cache,
+constexpr int64_t kBlockRows = 192;   // and a block of `a` in the second.
+constexpr int64_t kTermsPerTask = 1 << 16;
+
+template <typename T>
+struct Kernel {
+  using Tag = hn::CappedTag<T, 64 / sizeof(T)>;
+  using Vector = hn::Vec<Tag>;
+  static constexpr int64_t kMaxWidth = 2 * hn::MaxLanes(Tag());
+
+  struct Panel {
+    int64_t first_term;
+    int64_t depth;
+    int64_t first_column;
+    int64_t columns;
+    HWY_ALIGN T values[kPanelDepth * kMaxWidth];
+  };
+
+  static int64_t lanes() { return static_cast<int64_t>(hn::Lanes(Tag())); }
+
+  static const T* at(const MatrixRef& matrix, int64_t row, int64_t column) {
+    return static_cast<const T*>(matrix.data) + row * matrix.row_stride +
+           column * matrix.column_stride;
+  }
+
+  static void pack(const MatrixRef& b, Panel& panel) {
+    for (int64_t k = 0; k < panel.depth; ++k) {
+      const T* from = at(b, panel.first_term + k, panel.first_column);
+      T* to = panel.values + k * kMaxWidth;
+      if (b.column_stride == 1 && panel.columns == kMaxWidth) {
+        std::copy_n(from, kMaxWidth, to);
+      } else {
+        std::fill_n(to, kMaxWidth, T{0});
+        for (int64_t j = 0; j < panel.columns; ++j) to[j] = from[j * b.column_stride];
+      }
+    }
+  }
+
+  static HWY_INLINE void add_term(T factor, Vector left, Vector right, Vector& left_sum,
+                                  Vector& right_sum) {
+    const Vector factors = hn::Set(Tag(), factor);
+    left_sum = hn::MulAdd(factors, left, left_sum);
+    right_sum = hn::MulAdd(factors, right, right_sum);
+  }
+
+  static HWY_INLINE void store_row(const Product& product, const Panel& panel, int64_t row,
+                                   Vector left, Vector right) {
+    if (row >= product.rows) return;
+    const Tag tag;
+    T* y = static_cast<T*>(product.y) + row * product.y_row_stride + panel.first_column;
+    const auto store = [&](Vector sum, T* to, int64_t count) HWY_ATTR {
+      if (panel.first_term > 0) sum = hn::Add(sum, hn::LoadN(tag, to, count));
+      hn::StoreN(sum, tag, to, count);
+    };
+    store(left, y, panel.columns);
+    if (panel.columns > lanes()) store(right, y + lanes(), panel.columns - lanes());
+  }
+
+  // The sums have names because vectors of some targets cannot be kept in arrays.
+  static void multiply_tile(const Product& product, const Panel& panel, int64_t row) {
+    const Tag tag;
+    const T* a[kTileRows];
+    for (int64_t i = 0; i < kTileRows; ++i)
+      a[i] = at(product.a, std::min(row + i, product.rows - 1), panel.first_term);
+    Vector l0 = hn::Zero(tag), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;
+    Vector r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
+    for (int64_t k = 0, term = 0; k < panel.depth; ++k, term += product.a.column_stride) {
+      const Vector left = hn::Load(tag, panel.values + k * kMaxWidth);
+      const Vector right = hn::Load(tag, panel.values + k * kMaxWidth + lanes());
+      add_term(a[0][term], left, right, l0, r0);
+      add_term(a[1][term], left, right, l1, r1);
+      add_term(a[2][term], left, right, l2, r2);
+      add_term(a[3][term], left, right, l3, r3);
+      add_term(a[4][term], left, right, l4, r4);
+      add_term(a[5][term], left, right, l5, r5);
+    }
+    store_row(product, panel, row, l0, r0);
+    store_row(product, panel, row + 1, l1, r1);
+    store_row(product, panel, row + 2, l2, r2);
+    store_row(product, panel, row + 3, l3, r3);
+    store_row(product, panel, row + 4, l4, r4);
+    store_row(product, panel, row + 5, l5, r5);
+  }
+
+  static void multiply_block(const Product& product, int64_t first_row, int64_t first_column) {
+    Panel panel;
+    panel.first_column = first_column;
+    panel.columns = std::min(2 * lanes(), product.columns - first_column);
+    const int64_t end_row = std::min(first_row + kBlockRows, product.rows);
+    for (panel.first_term = 0; panel.first_term < product.depth; panel.first_term += kPanelDepth) {
+      panel.depth = std::min(kPanelDepth, product.depth - panel.first_term);
+      pack(product.b, panel);
+      for (int64_t row = first_row; row < end_row; row += kTileRows)
+        multiply_tile(product, panel, row);
+    }
+  }
+
+  static T dot(const T* a, const T* b, int64_t count) {
+    const Tag tag;
+    Vector even = hn::Zero(tag);
+    Vector odd = even;
+    int64_t i = 0;
+    for (; i + 2 * lanes() <= count; i += 2 * lanes()) {
+      even = hn::MulAdd(hn::LoadU(tag, a + i), hn::LoadU(tag, b + i), even);
+      odd = hn::MulAdd(hn::LoadU(tag, a + i + lanes()), hn::LoadU(tag, b + i + lanes()), odd);
+    }
+    for (; i < count; i += lanes())
+      even = hn::MulAdd(hn::LoadN(tag, a + i, count - i), hn::LoadN(tag, b + i, count - i), even);
+    return hn::ReduceSum(tag, hn::Add(even, odd));
+  }
+
+  static void multiply_by_dots(const Product& product, int64_t begin, int64_t end) {
+    for (int64_t column = begin; column < end; ++column)
+      for (int64_t row = 0; row < product.rows; ++row)
+        static_cast<T*>(product.y)[row * product.y_row_stride + column] =
+            dot(at(product.a, row, 0), at(product.b, 0, column), product.depth);
+  }
+
+  static void multiply(const Product& product, ThreadPool& threads) {
+    // Too few rows do not repay the packing.
+    if (product.rows < kTileRows && product.a.column_stride == 1 && product.b.row_stride == 1) {
+      const int64_t grain = kTermsPerTask / product.depth;
+      return threads.parallel_for(product.columns, grain, [&](int64_t begin, int64_t end) {
+        multiply_by_dots(product, begin, end);
+      });
+    }
+    const int64_t width = 2 * lanes();
+    const int64_t panels = ceil_div(product.columns, width);
+    const int64_t blocks = ceil_div(product.rows, kBlockRows) * panels;
+    const int64_t grain = kTermsPerTask / product.depth / std::min(product.rows, kBlockRows);
+    threads.parallel_for(blocks, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t block = begin; block < end; ++block)
+        multiply_block(product, block / panels * kBlockRows, block % panels * width);
+    });
+  }
+};
+
+void multiply_floats(const Product& product, ThreadPool& threads) {
+  if (product.type == DType::kFloat32) return Kernel<float>::multiply(product, threads);
+  Kernel<double>::multiply(product, threads);
+}
+
+}  // namespace
+}  // namespace winnow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace winnow {
+
+HWY_EXPORT(multiply_floats);
+
+void multiply_tuned(const Product& product, CpuContext& context) {
+  if (product.rows == 0 || product.columns == 0) return;
+  if (product.depth == 0 || !is_one_of(WideFloatTypes{}, product.type))
+    return multiply_reference(product, context);
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(product, context.threads());
+}
+
+}  // namespace winnow
+#endif
