@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "core/errors.h"
+#include "graph/schema.h"
 
 namespace winnow {
 namespace {
@@ -57,17 +58,23 @@ void Builder::define(ValueId output, std::string_view op, std::vector<ValueId> i
                      std::vector<Attribute> attributes) {
   Node& node = nodes_.emplace_back();
   node.name = fmt::format("{}/{}", name_, op);
-  node.op = op;
-  node.opset = kBuilderOpset;
-  node.inputs = std::move(inputs);
   node.outputs = {output};
-  node.attributes = std::move(attributes);
   node.sources = sources_;
+  become(node, op, std::move(inputs), std::move(attributes));
 }
 
 ValueId Builder::cast(ValueId value, DType type) {
   if (element(value) == type) return value;
   return add("Cast", type, {value}, {{"to", static_cast<int64_t>(type)}});
+}
+
+ValueId Builder::concat(std::vector<ValueId> parts, int64_t axis) {
+  const DType type = element(parts[0]);
+  return add("Concat", type, std::move(parts), {{"axis", axis}});
+}
+
+ValueId Builder::reshape(ValueId value, ValueId shape) {
+  return add("Reshape", element(value), {value, shape}, {{"allowzero", int64_t{1}}});
 }
 
 ValueId add_value(Model& model, ValueInfo info) {
@@ -94,6 +101,16 @@ ValueId input_at(const Node& node, int position) {
 }
 
 bool is_op(const Node& node, std::string_view op) { return node.op == op && node.domain.empty(); }
+
+void become(Node& node, std::string_view op, std::vector<ValueId> inputs,
+            std::vector<Attribute> attributes) {
+  node.op = op;
+  node.domain.clear();
+  node.opset = kBuilderOpset;
+  node.inputs = std::move(inputs);
+  node.attributes = std::move(attributes);
+  Schema::newest(node.domain, node.op)->add_defaults(node);
+}
 
 void set_attribute(Node& node, Attribute attribute) {
   drop_attribute(node, attribute.name);

@@ -9,11 +9,14 @@
 
 namespace winnow {
 
+// The end of a Slice that takes all the rest.
+inline constexpr std::int64_t kToTheEnd = INT64_MAX;
+
 // The opset of the standard nodes that a Builder adds.
 inline constexpr int kBuilderOpset = 27;
 
-// Adds the nodes that stand for `origin`, or for part of it. They are not checked, and get no
-// attribute defaults.
+// Adds the nodes that stand for `origin`, or for part of it. They get their attribute
+// defaults, but are not checked.
 class Builder {
  public:
   Builder(Model& model, std::vector<Node>& nodes, const Node& origin);
@@ -31,6 +34,9 @@ class Builder {
               std::vector<Attribute> attributes = {});
 
   ValueId cast(ValueId value, DType type);
+  ValueId shape_of(ValueId value) { return add("Shape", DType::kInt64, {value}); }
+  ValueId concat(std::vector<ValueId> parts, std::int64_t axis = 0);
+  ValueId reshape(ValueId value, ValueId shape);  // A 0 in `shape` is a length.
 
   DType element(ValueId value) const { return model_.values[value].type.element; }
   const Model& model() const { return model_; }
@@ -53,6 +59,10 @@ ValueId input_at(const Node& node, int position);
 
 // Whether it is this op of the default domain.
 bool is_op(const Node& node, std::string_view op);
+
+// Turns the node into another op of the default domain, keeping its name and outputs.
+void become(Node& node, std::string_view op, std::vector<ValueId> inputs,
+            std::vector<Attribute> attributes = {});
 
 void set_attribute(Node& node, Attribute attribute);
 void drop_attribute(Node& node, std::string_view name);

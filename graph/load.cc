@@ -28,7 +28,8 @@ Model load_model_file(const std::string& path, const LoadOptions& options) {
   try {
     return as_model_errors([&] {
       const MappedFile file(path);
-      const SourceModel source = read_model(file.bytes(), &file, folder_of(path), options.limits);
+      const SourceModel source =
+          read_model(file.bytes(), &file, ExternalData(folder_of(path), path), options.limits);
       return resolve(source, options);
     });
   } catch (Error& failure) {
@@ -39,8 +40,9 @@ Model load_model_file(const std::string& path, const LoadOptions& options) {
 
 Model load_model_bytes(std::string_view bytes, const std::string& folder,
                        const LoadOptions& options) {
-  return as_model_errors(
-      [&] { return resolve(read_model(bytes, nullptr, folder, options.limits), options); });
+  return as_model_errors([&] {
+    return resolve(read_model(bytes, nullptr, ExternalData(folder), options.limits), options);
+  });
 }
 
 }  // namespace winnow

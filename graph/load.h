@@ -21,7 +21,8 @@ struct LoadOptions {
   // definition is expanded from its function body, if it has one, and is otherwise an error.
   std::function<std::vector<OpsetRange>(std::string_view domain, std::string_view op)> defined;
 
-  // An initializer that is also an input is a constant, so that it folds, unless it is named here.
+  // Initializers of the main graph that become inputs with a default. Any other is a constant, so
+  // that it folds, even if the model lists it as an input.
   std::vector<std::string> overridable;
 
   Limits limits;

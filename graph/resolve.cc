@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "graph/bodies.h"
 #include "graph/builder.h"
+#include "graph/expansions.h"
 #include "graph/functions.h"
 #include "graph/rules.h"
 #include "graph/schema.h"
@@ -97,6 +98,13 @@ Tensor constant_value(const Node& node) {
   return node.tensor(name);
 }
 
+ValueType exact_type(const Tensor& tensor) {
+  ValueType type{.kind = ValueKind::kTensor, .element = tensor.type()};
+  type.shape.emplace();
+  for (const int64_t length : tensor.extents()) type.shape->push_back({length});
+  return type;
+}
+
 // Roughly the memory of a node's names and lists, which each call of a function copies.
 int64_t copied_bytes(const Node& node) {
   int64_t bytes = std::ssize(node.name) + std::ssize(node.inputs) * sizeof(ValueId);
@@ -179,16 +187,21 @@ class Resolver {
   void bind_main_inputs(Scope& scope) {
     std::unordered_set<std::string_view> overridable(options_.overridable.begin(),
                                                      options_.overridable.end());
-    for (const Port& declared : source_.graph.inputs) {
-      Port input = declared;
-      if (const auto weight = scope.values.find(input.name); weight != scope.values.end()) {
-        if (!overridable.contains(input.name)) continue;
-        input.default_value = std::exchange(model_.values[weight->second].constant, {});
-        if (input.type.kind == ValueKind::kNone) input.type = type_of(weight->second);
-      }
-      model_.main.inputs.push_back(scope.values[declared.name] = new_value(input.name, input.type));
-      model_.inputs.push_back(std::move(input));
+    for (const Port& input : source_.graph.inputs)
+      if (overridable.erase(input.name) > 0 || !scope.values.contains(input.name))
+        bind_main_input(input.name, input.type, scope);
+    for (const auto& [name, value] : source_.graph.initializers)
+      if (overridable.erase(name) > 0) bind_main_input(name, exact_type(value.tensor()), scope);
+  }
+
+  // An initializer of that name becomes the input's default.
+  void bind_main_input(const std::string& name, const ValueType& type, Scope& scope) {
+    Port& input = model_.inputs.emplace_back(Port{name, type});
+    if (const auto weight = scope.values.find(name); weight != scope.values.end()) {
+      input.default_value = std::exchange(model_.values[weight->second].constant, {});
+      if (type.kind == ValueKind::kNone) input.type = type_of(weight->second);
     }
+    model_.main.inputs.push_back(scope.values[name] = new_value(name, input.type));
   }
 
   // A domain that is used but not imported gets the op's last version.
@@ -350,6 +363,11 @@ class Resolver {
   }
 
   void expand_schema(Call call, const Schema& schema, const Schema& newest, Graph& graph) {
+    std::vector<Node> added;
+    if (Builder builder(model_, added, call.node); expand_without_shapes(call.node, builder)) {
+      for (Node& each : added) place_rewritten(std::move(each), false, graph);
+      return;
+    }
     std::vector<SourceAttribute> bodies;
     for (const Body& body : call.bodies) bodies.push_back(body.attribute);
     const std::vector<ValueType> inputs = input_types(call.node);

@@ -2,7 +2,6 @@
 
 #include <climits>
 #include <cmath>
-#include <limits>
 
 #include "core/dispatch.h"
 #include "core/errors.h"
@@ -10,8 +9,6 @@
 
 namespace winnow {
 namespace {
-
-constexpr int64_t kToTheEnd = std::numeric_limits<int64_t>::max();
 
 Tensor scalar(float value) { return Tensor::of<float>({}, {value}); }
 
@@ -23,20 +20,9 @@ ValueId like(Builder& add, ValueId peer, Tensor floats) {
                                    : add.cast(value, type);
 }
 
-ValueId shape_of(Builder& add, ValueId value) { return add.add("Shape", DType::kInt64, {value}); }
-
 // A 1 for each element of an int64 list.
 ValueId ones_for(Builder& add, ValueId list) {
-  return add.add("Expand", DType::kInt64, {add.list({1}), shape_of(add, list)});
-}
-
-// Turns the node into another op of the default domain.
-void become(Node& node, std::string_view op, std::vector<ValueId> inputs) {
-  node.op = op;
-  node.domain.clear();
-  node.opset = kBuilderOpset;
-  node.inputs = std::move(inputs);
-  node.attributes.clear();
+  return add.add("Expand", DType::kInt64, {add.list({1}), add.shape_of(list)});
 }
 
 // For ops that have no schema to check them.
@@ -112,7 +98,7 @@ void dropout(Node& node, Builder& add) {
   constexpr int kFirstWithBoolMask = 10;
   if (node.opset < kFirstWithBoolMask && node.outputs.size() > 1) {
     if (node.outputs[1] != kNoValue)
-      add.define(node.outputs[1], "Expand", {like(add, x, scalar(1)), shape_of(add, x)});
+      add.define(node.outputs[1], "Expand", {like(add, x, scalar(1)), add.shape_of(x)});
     node.outputs.resize(1);
   }
   node.inputs.push_back(add.constant(scalar(node.real("ratio"))));
@@ -126,7 +112,7 @@ void tile(Node& node, Builder& add) {
   };
   const ValueId x = node.inputs[0];
   node.inputs = {x, add.add("ScatterElements", DType::kInt64,
-                            {ones_for(add, shape_of(add, x)), as_list(node.inputs[2]),
+                            {ones_for(add, add.shape_of(x)), as_list(node.inputs[2]),
                              as_list(node.inputs[1])})};
 }
 
@@ -135,13 +121,11 @@ void tile(Node& node, Builder& add) {
 // Appends axes of length 1 to the second input, so that its first axis meets `axis` of the first.
 void align_second_input(Node& node, Builder& add, int64_t axis) {
   const ValueId b = node.inputs[1];
-  const ValueId b_shape = shape_of(add, b);
-  const ValueId end = add.add("Add", DType::kInt64, {shape_of(add, b_shape), add.list({axis})});
+  const ValueId b_shape = add.shape_of(b);
+  const ValueId end = add.add("Add", DType::kInt64, {add.shape_of(b_shape), add.list({axis})});
   const ValueId rest =
-      add.add("Slice", DType::kInt64, {shape_of(add, node.inputs[0]), end, add.list({kToTheEnd})});
-  const ValueId shape =
-      add.add("Concat", DType::kInt64, {b_shape, ones_for(add, rest)}, {{"axis", int64_t{0}}});
-  node.inputs[1] = add.add("Reshape", add.element(b), {b, shape}, {{"allowzero", int64_t{1}}});
+      add.add("Slice", DType::kInt64, {add.shape_of(node.inputs[0]), end, add.list({kToTheEnd})});
+  node.inputs[1] = add.reshape(b, add.concat({b_shape, ones_for(add, rest)}));
 }
 
 void legacy_broadcast(Node& node, Builder& add) {
@@ -211,11 +195,10 @@ void scatter(Node& node, Builder&) {
 
 void become_resize(Node& node, ValueId x, ValueId scales) {
   respell(node, "mode", "bilinear", "linear");
-  std::string mode = node.text("mode");
-  become(node, "Resize", {x, kNoValue, scales});
-  node.attributes = {{"mode", std::move(mode)},
-                     {"coordinate_transformation_mode", "asymmetric"},
-                     {"nearest_mode", "floor"}};
+  become(node, "Resize", {x, kNoValue, scales},
+         {{"mode", node.text("mode")},
+          {"coordinate_transformation_mode", "asymmetric"},
+          {"nearest_mode", "floor"}});
 }
 
 void upsample(Node& node, Builder& add) {
@@ -310,12 +293,21 @@ void constant_fill(Node& node, Builder& add) {
   if (shape == kNoValue) {
     shape = add.list(node.integers("shape"));
   } else {
-    shape = node.flag("input_as_shape") ? add.cast(shape, DType::kInt64) : shape_of(add, shape);
-    shape = add.add("Concat", DType::kInt64, {shape, add.list(node.integers("extra_shape"))},
-                    {{"axis", int64_t{0}}});
+    shape = node.flag("input_as_shape") ? add.cast(shape, DType::kInt64) : add.shape_of(shape);
+    shape = add.concat({shape, add.list(node.integers("extra_shape"))});
   }
   const ValueId value = add.constant(scalar(node.real("value", 0)));
   become(node, "Expand", {add.cast(value, dtype_from_code(node.integer("dtype", 1))), shape});
+}
+
+void mean_variance_normalization(Node& node, Builder& add) {
+  expect_inputs(node, 1, 1);
+  const ValueId x = node.inputs[0];
+  std::vector<int64_t> axes = {0, 2, 3};
+  if (node.flag("across_channels")) axes = {0, 1, 2, 3};
+  if (node.integer("normalize_variance", 1) != 0)
+    return become(node, "MeanVarianceNormalization", {x}, {{"axes", axes}});
+  become(node, "Sub", {x, add.add("ReduceMean", add.element(x), {x, add.list(axes)})});
 }
 
 // The same op and attributes as ONNX later made standard.
@@ -360,6 +352,7 @@ constexpr Rule kRules[] = {
     {"LayerNormalization", 17, standardized},
     {"Less", 7, legacy_broadcast},
     {"LpPool", 2, lp_pool},
+    {"MeanVarianceNormalization", 9, mean_variance_normalization},
     {"Mul", 7, legacy_broadcast},
     {"Or", 7, legacy_broadcast},
     {"PRelu", 7, prelu},

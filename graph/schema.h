@@ -29,6 +29,7 @@ class Schema {
   static std::optional<Schema> newest(const std::string& domain, const std::string& op);
 
   int since() const;
+  bool has_attribute(const std::string& name) const;
 
   // Throws InvalidModel unless the node's attributes, and its numbers of inputs and outputs, fit.
   void check_signature(const Node& node) const;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "graph/files/descriptor.h"
+#include "graph/files/paths.h"
 
 namespace winnow {
 namespace {
@@ -27,7 +28,8 @@ bool climbs_out(std::string_view location) {
   return depth < 0;
 }
 
-std::string confine(const std::string& folder, const std::string& location) {
+std::string confine(const std::string& folder, const std::string& model,
+                    const std::string& location) {
   if (folder.empty()) throw invalid("there is no folder to read it from");
   if (location.empty() || location.find('\0') != std::string::npos)
     throw invalid("that is not a file name");
@@ -35,7 +37,8 @@ std::string confine(const std::string& folder, const std::string& location) {
   std::string root = real_path(folder);
   if (!root.ends_with('/')) root += '/';
   std::string path = real_path(root + location);
-  if (!(path + '/').starts_with(root))
+  if (!(path + '/').starts_with(root) &&
+      (model.empty() || !path.starts_with(folder_of(real_path(model)))))
     throw invalid("it is a symbolic link that leads outside the model's folder");
   return path;
 }
@@ -45,7 +48,7 @@ std::string confine(const std::string& folder, const std::string& location) {
 const MappedFile& ExternalData::open(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
   try {
-    const MappedFile file(confine(folder_, location));
+    const MappedFile file(confine(folder_, model_, location));
     // Weights can look like any magic number, but no weights are this text.
     if (file.bytes().starts_with("version https://")) refuse_lookalikes(file.bytes());
     return files_.emplace(location, file).first->second;

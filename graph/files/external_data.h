@@ -13,8 +13,10 @@ namespace winnow {
 // The weight files in a model's folder. Each is mapped once.
 class ExternalData {
  public:
-  // With an empty `folder`, every read is refused.
-  explicit ExternalData(std::string folder) : folder_(std::move(folder)) {}
+  // With an empty `folder`, every read is refused. Where `model` is a symbolic link, as in a
+  // download cache, the folder that it leads to is the model's too.
+  explicit ExternalData(std::string folder = {}, std::string model = {})
+      : folder_(std::move(folder)), model_(std::move(model)) {}
 
   // `length` bytes from `offset` on. Throws InvalidModel where the file lies outside the folder,
   // by any route, or is too short.
@@ -24,6 +26,7 @@ class ExternalData {
   const MappedFile& open(const std::string& location);
 
   std::string folder_;
+  std::string model_;
   std::map<std::string, MappedFile> files_;
 };
 

@@ -5,14 +5,15 @@
 #include <string>
 #include <string_view>
 
-#include "graph/files/mapped_file.h"
+#include "graph/files/external_data.h"
 #include "graph/source.h"
 #include "winnow/limits.h"
 
 namespace winnow {
 
-// Binary or text. Where the bytes are `file`'s, their memory is given back as they are read.
-SourceModel read_model(std::string_view bytes, const MappedFile* file, const std::string& folder,
+// Binary, ONNX's text, protobuf's text or JSON. Where the bytes are `file`'s, their memory is given
+// back as they are read.
+SourceModel read_model(std::string_view bytes, const MappedFile* file, ExternalData external,
                        const Limits& limits);
 
 // A TensorProto, SequenceProto, MapProto or OptionalProto, going by the type.

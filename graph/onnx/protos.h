@@ -5,6 +5,7 @@
 
 #include "graph/files/external_data.h"
 #include "graph/source.h"
+#include "winnow/error.h"
 #include "winnow/limits.h"
 
 namespace winnow {
@@ -12,8 +13,8 @@ namespace winnow {
 // Moves tensors' bytes out of the messages that it reads, so that no weight is held twice.
 class ProtoReader {
  public:
-  explicit ProtoReader(std::string folder = {}, const Limits& limits = {})
-      : external_(std::move(folder)), limits_(limits) {}
+  explicit ProtoReader(ExternalData external = ExternalData(), const Limits& limits = {})
+      : external_(std::move(external)), limits_(limits) {}
 
   Tensor tensor(onnx::TensorProto& proto);
   SourceAttribute attribute(onnx::AttributeProto& proto);
@@ -33,6 +34,8 @@ class ProtoReader {
   int nesting_ = 0;
   int64_t densified_bytes_ = 0;
 };
+
+LimitExceeded nested_too_deeply(const Limits& limits);
 
 ValueType from_proto(const onnx::TypeProto& proto);
 

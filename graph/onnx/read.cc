@@ -1,8 +1,4 @@
-// From protobuf messages, and from the bytes of a model.
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <onnx/defs/parser.h>
-
+// From protobuf messages.
 #include <charconv>
 #include <climits>
 #include <cstring>
@@ -10,7 +6,6 @@
 #include "core/dispatch.h"
 #include "core/elements.h"
 #include "core/errors.h"
-#include "graph/onnx/formats.h"
 #include "graph/onnx/protos.h"
 
 namespace winnow {
@@ -145,94 +140,11 @@ auto reading(std::string_view what, const std::string& name, const Read& read) {
   }
 }
 
+}  // namespace
+
 LimitExceeded nested_too_deeply(const Limits& limits) {
   return error<LimitExceeded>("graphs nest deeper than the limit of {}", limits.graph_nesting);
 }
-
-// The parsers recurse. They get room to pass the limit on nesting, which then has its own message.
-int parser_depth(const Limits& limits) {
-  constexpr int kLevelsPerGraph = 3;  // Graph, node, attribute.
-  constexpr int kSpareGraphs = 100;
-  return kLevelsPerGraph * (std::min(limits.graph_nesting, INT_MAX / 4) + kSpareGraphs);
-}
-
-int bracket_depth(std::string_view text) {
-  int depth = 0;
-  int deepest = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '#') at = std::min(text.find('\n', at), text.size());
-    if (letter == '"')
-      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
-    if (letter == '(' || letter == '{') deepest = std::max(deepest, ++depth);
-    if (letter == ')' || letter == '}') depth = std::max(depth - 1, 0);
-  }
-  return deepest;
-}
-
-void parse_text(std::string_view text, const Limits& limits, onnx::ModelProto& proto) {
-  if (bracket_depth(text) > parser_depth(limits)) throw nested_too_deeply(limits);
-  const std::string terminated(text);
-  std::string problem;
-  try {
-    onnx::OnnxParser parser(terminated.c_str());
-    const auto status = parser.Parse(proto);
-    if (status.IsOK()) return;
-    problem = status.ErrorMessage();
-  } catch (const std::exception& failure) {
-    problem = failure.what();
-  }
-  constexpr std::size_t kLongestProblem = 600;  // The parser quotes whole lines.
-  throw error<InvalidModel>("it is not valid ONNX text: {}", problem.substr(0, kLongestProblem));
-}
-
-// Drops the pages that protobuf has copied from, which would double the peak memory.
-class EvictingStream : public google::protobuf::io::ZeroCopyInputStream {
- public:
-  EvictingStream(std::string_view bytes, const MappedFile* file)
-      : array_(bytes.data(), static_cast<int>(bytes.size()), kBlockBytes), file_(file) {}
-
-  bool Next(const void** data, int* size) override {
-    if (file_ != nullptr) file_->evict(array_.ByteCount());
-    return array_.Next(data, size);
-  }
-  void BackUp(int count) override { array_.BackUp(count); }
-  bool Skip(int count) override { return array_.Skip(count); }
-  int64_t ByteCount() const override { return array_.ByteCount(); }
-
- private:
-  static constexpr int kBlockBytes = 4 << 20;
-
-  google::protobuf::io::ArrayInputStream array_;
-  const MappedFile* file_;
-};
-
-void parse_binary(std::string_view bytes, const MappedFile* file, const Limits& limits,
-                  onnx::ModelProto& proto) {
-  if (bytes.starts_with("PK\x03\x04"))
-    throw error<InvalidModel>("it is a zip archive, such as a PyTorch checkpoint, not ONNX");
-  if (bytes.size() >= INT_MAX)
-    throw error<InvalidModel>("an ONNX file holds under 2 GiB, but this has {} bytes",
-                              bytes.size());
-  EvictingStream stream(bytes, file);
-  google::protobuf::io::CodedInputStream coded(&stream);
-  coded.SetRecursionLimit(parser_depth(limits));
-  if (!proto.ParseFromCodedStream(&coded) || !coded.ConsumedEntireMessage())
-    throw error<InvalidModel>(
-        "it is not an ONNX model, or it is truncated, or its graphs nest deeper than {}",
-        limits.graph_nesting);
-}
-
-// No binary model starts with any of these bytes: none is the tag of a ModelProto's field.
-std::optional<std::string_view> as_text(std::string_view bytes) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
-  const std::size_t first = bytes.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos || (bytes[first] != '<' && bytes[first] != '#')) return {};
-  return bytes;
-}
-
-}  // namespace
 
 ValueType from_proto(const onnx::TypeProto& proto) {
   ValueType type;
@@ -406,19 +318,6 @@ SourceModel ProtoReader::model(onnx::ModelProto& proto) {
   for (onnx::FunctionProto& each : *proto.mutable_functions())
     result.functions.push_back(reading("function", each.name(), [&] { return function(each); }));
   return result;
-}
-
-SourceModel read_model(std::string_view bytes, const MappedFile* file, const std::string& folder,
-                       const Limits& limits) {
-  if (bytes.empty()) throw error<InvalidModel>("it is empty, not an ONNX model");
-  refuse_lookalikes(bytes);
-  onnx::ModelProto proto;
-  if (const auto text = as_text(bytes)) {
-    parse_text(*text, limits, proto);
-  } else {
-    parse_binary(bytes, file, limits, proto);
-  }
-  return ProtoReader(folder, limits).model(proto);
 }
 
 }  // namespace winnow

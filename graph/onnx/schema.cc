@@ -230,6 +230,10 @@ std::optional<Schema> Schema::newest(const std::string& domain, const std::strin
 
 int Schema::since() const { return schema_->since_version(); }
 
+bool Schema::has_attribute(const std::string& name) const {
+  return schema_->attributes().contains(name);
+}
+
 void Schema::check_signature(const Node& node) const {
   check_count("inputs", std::ssize(node.inputs), schema_->min_input(), schema_->max_input());
   check_count("outputs", std::ssize(node.outputs), schema_->min_output(), schema_->max_output());

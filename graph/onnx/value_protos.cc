@@ -108,7 +108,7 @@ onnx::OptionalProto::DataType optional_content(ValueKind kind) {
 
 NamedValue read_value_proto(std::string_view bytes, const ValueType& expected,
                             const std::string& folder) {
-  ProtoReader reader(folder);
+  ProtoReader reader{ExternalData(folder)};
   // An optional may also be given as the tensor that it holds.
   if (onnx::OptionalProto proto; expected.optional && bytes.size() <= INT_MAX &&
                                  proto.ParseFromString(bytes) && proto.unknown_fields().empty())

@@ -1,15 +1,16 @@
 #include "graph/passes/passes.h"
-#include "graph/passes/sweep.h"
 
 namespace winnow {
 namespace {
 
-// How much larger than its inputs a node's results may be: room for anchors and grids, but not
-// for a widened table.
+// How much larger than its inputs a node's results may be: room for anchors and grids.
 constexpr int64_t kGrowthPerNode = int64_t{1} << 20;
 
-// How much all folding together may add to the model.
-constexpr int64_t kTotalGrowth = int64_t{256} << 20;
+// The same for a conversion of what may be a table.
+constexpr int64_t kGrowthPerTable = 256;
+
+// How much one pass of folding may add to the model.
+constexpr int64_t kTotalGrowth = int64_t{1} << 30;
 
 int64_t bytes_of(const Value& value) {
   if (value.kind() == ValueKind::kMap) return value.map().keys.bytes() + value.map().values.bytes();
@@ -24,12 +25,42 @@ int64_t bytes_of(const Value& value) {
   return bytes + value.tensor().bytes();
 }
 
+// Whether the op's inputs, after its first, are weights that kernels prepare once.
+bool takes_weights(const Node& node) {
+  return is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul", "GRU", "LSTM", "RNN"});
+}
+
+// The values, by id, from which such weights are computed with no input of the model.
+std::vector<bool> find_weights(const Model& model) {
+  std::vector<bool> is_fixed(model.values.size());
+  const auto reads_fixed = [&](ValueId input) {
+    return input == kNoValue || is_fixed[input] || model.values[input].constant;
+  };
+  for (const Node& node : model.main.nodes)
+    if (std::all_of(node.inputs.begin(), node.inputs.end(), reads_fixed))
+      for (const ValueId output : node.outputs)
+        if (output != kNoValue) is_fixed[output] = true;
+
+  std::vector<bool> is_weight(model.values.size());
+  for (auto node = model.main.nodes.rbegin(); node != model.main.nodes.rend(); ++node) {
+    const bool makes_weight =
+        std::any_of(node->outputs.begin(), node->outputs.end(),
+                    [&](ValueId output) { return output != kNoValue && is_weight[output]; });
+    if (!makes_weight && !takes_weights(*node)) continue;
+    for (std::size_t at = makes_weight ? 0 : 1; at < node->inputs.size(); ++at)
+      if (const ValueId input = node->inputs[at]; input != kNoValue)
+        is_weight[input] = is_fixed[input];
+  }
+  return is_weight;
+}
+
 class Folder {
  public:
-  explicit Folder(const OptimizeOptions& options) : options_(options) {}
+  Folder(const Model& model, const OptimizeOptions& options, Conversions conversions)
+      : options_(options), conversions_(conversions), is_weight_(find_weights(model)) {}
 
   // Whether the node became constants.
-  bool fold(const Node& node, Sweep& sweep) {
+  bool operator()(const Node& node, Sweep& sweep) {
     if (!subgraphs(node).empty()) return false;
     std::vector<Value> inputs;
     for (const ValueId input : node.inputs) {
@@ -43,7 +74,7 @@ class Folder {
       read += bytes;
       if (sweep.uses(node.inputs[at]) == 1) freed += bytes;
     }
-    const int64_t allowed = std::min(read + kGrowthPerNode, freed + kTotalGrowth - growth_);
+    const int64_t allowed = std::min(read + growth_allowed(node), freed + kTotalGrowth - growth_);
     if (allowed < 0) return false;
     std::optional<std::vector<Value>> outputs = options_.evaluate(node, inputs, allowed);
     if (!outputs) return false;
@@ -59,15 +90,26 @@ class Folder {
   }
 
  private:
+  int64_t growth_allowed(const Node& node) const {
+    if (is_conversion(node))
+      return conversions_ == Conversions::kKeep ? kGrowthPerTable : kGrowthPerNode;
+    const ValueId output = node.outputs[0];
+    const bool is_weight =
+        output != kNoValue && output < std::ssize(is_weight_) && is_weight_[output];
+    return is_weight ? kTotalGrowth : kGrowthPerNode;
+  }
+
   const OptimizeOptions& options_;
+  Conversions conversions_;
+  std::vector<bool> is_weight_;
   int64_t growth_ = 0;
 };
 
 }  // namespace
 
-void fold_constants(Model& model, const OptimizeOptions& options) {
-  Folder folder(options);
-  Sweep::run(model, [&](Node& node, Sweep& sweep) { return !folder.fold(node, sweep); });
+Sweep::Pass fold_constants(const Model& model, const OptimizeOptions& options,
+                           Conversions conversions) {
+  return Folder(model, options, conversions);
 }
 
 }  // namespace winnow

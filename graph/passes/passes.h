@@ -1,11 +1,43 @@
 // Each pass is in the file of its name. optimize() sets their order.
 #pragma once
 
-#include "graph/optimize.h"
+#include "graph/passes/sweep.h"
 
 namespace winnow {
 
+// Cast and DequantizeLinear, whose results may be several times their input's size.
+inline bool is_conversion(const Node& node) {
+  return is_any_of(node, {"Cast", "DequantizeLinear"});
+}
+
+enum class Conversions : std::uint8_t { kKeep, kFoldIfSmall };
+
 // Runs the nodes whose inputs are all constant, unless that would take much more memory.
-void fold_constants(Model& model, const OptimizeOptions& options);
+Sweep::Pass fold_constants(const Model& model, const OptimizeOptions& options,
+                           Conversions conversions);
+
+// Identity, a Cast to the type that the value has, and Dropout outside training.
+bool remove_no_ops(Node& node, Sweep& sweep);
+
+// An If whose condition is constant becomes the nodes of one branch.
+bool inline_constant_if(Node& node, Sweep& sweep);
+
+// Equal small constants become one value, and equal nodes one node.
+Sweep::Pass merge_duplicates(const OptimizeOptions& options);
+
+// A gather from a converted table becomes a conversion of what is gathered.
+bool convert_after_gather(Node& node, Sweep& sweep);
+
+// Compress becomes NonZero and Gather, so that all users of a mask share one count.
+bool lower_compress(Node& node, Sweep& sweep);
+
+// `if boxes are empty then [] else suppress(boxes)` becomes `suppress(boxes)`, which gives [] too.
+Sweep::Pass remove_empty_guard();
+
+// A Loop that slices ids, gathers their rows and reduces them becomes EmbeddingBag.
+bool fuse_embedding_bag(Node& node, Sweep& sweep);
+
+// BatchNormalization of a Conv's result goes into that Conv's weights.
+bool fold_batch_norm(Node& node, Sweep& sweep);
 
 }  // namespace winnow

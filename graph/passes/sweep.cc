@@ -1,5 +1,8 @@
 #include "graph/passes/sweep.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/dispatch.h"
 #include "core/elements.h"
 
@@ -26,10 +29,10 @@ void mark_live(Graph& graph, std::vector<bool>& live) {
 
 }  // namespace
 
-void Sweep::run(Model& model, Visitor visit) {
+void Sweep::run(Model& model, const std::vector<Pass>& passes) {
   Sweep sweep(model);
   sweep.count_uses(model.main);
-  sweep.walk(model.main, visit);
+  sweep.walk(model.main, passes);
   remove_dead_nodes(model);
 }
 
@@ -65,13 +68,15 @@ void Sweep::keep(Node node, std::deque<Node>& kept) {
   }
 }
 
-void Sweep::walk(Graph& graph, Visitor visit) {
-  const int outer = std::exchange(graph_, ++graph_count_);
+void Sweep::walk(Graph& graph, const std::vector<Pass>& passes) {
+  const int outer = std::exchange(graph_, std::ssize(is_open_));
+  is_open_.push_back(true);
   std::deque<Node> kept;  // Its elements do not move.
   for (Node& node : graph.nodes) {
     redirect(node);
-    for (Graph* body : subgraphs(node)) walk(*body, visit);
-    const bool stays = visit(node, *this);
+    for (Graph* body : subgraphs(node)) walk(*body, passes);
+    const bool stays = std::none_of(passes.begin(), passes.end(),
+                                    [&](const Pass& pass) { return pass(node, *this); });
     for (Node& added : std::exchange(added_, {})) {
       redirect(added);
       for (const ValueId input : added.inputs)
@@ -84,6 +89,7 @@ void Sweep::walk(Graph& graph, Visitor visit) {
   for (Node& node : graph.nodes)
     for (const ValueId output : node.outputs)
       if (output != kNoValue) facts(output).producer = &node;
+  is_open_[graph_] = false;
   graph_ = outer;
 }
 
@@ -108,12 +114,27 @@ Node* Sweep::producer(ValueId value, std::string_view op) const {
   return node != nullptr && is_op(*node, op) ? node : nullptr;
 }
 
+ValueId Sweep::original(ValueId value) const {
+  const Node* copy = producer(value, "Identity");
+  return copy != nullptr ? copy->inputs[0] : value;
+}
+
 bool Sweep::is_local(ValueId value) const {
   return producer(value) != nullptr && facts_[value].graph == graph_;
 }
 
+bool Sweep::is_visible(ValueId value) const {
+  return producer(value) != nullptr && is_open_[facts_[value].graph];
+}
+
 int Sweep::uses(ValueId value) const {
   return value == kNoValue || value >= std::ssize(facts_) ? 0 : facts_[value].uses;
+}
+
+void Sweep::set_input(Node& node, int position, ValueId value) {
+  if (position == std::ssize(node.inputs)) node.inputs.push_back(kNoValue);
+  ++facts(value).uses;
+  release(std::exchange(node.inputs[position], value));
 }
 
 void Sweep::release(ValueId value) {
@@ -139,6 +160,17 @@ void remove_dead_nodes(Model& model) {
   mark_live(model.main, live);
   for (std::size_t value = 0; value < live.size(); ++value)
     if (!live[value]) model.values[value].constant.reset();
+}
+
+bool is_any_of(const Node& node, std::initializer_list<std::string_view> ops) {
+  return node.domain.empty() && std::find(ops.begin(), ops.end(), node.op) != ops.end();
+}
+
+void inline_branch(const Node& node, std::string_view branch, Sweep& sweep) {
+  const Graph& body = node.graph(branch);
+  for (const Node& inner : body.nodes) sweep.add(inner);
+  for (std::size_t at = 0; at < node.outputs.size(); ++at)
+    sweep.replace(node, node.outputs[at], body.outputs[at]);
 }
 
 void add_sources(Node& node, const Node& other) {

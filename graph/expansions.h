@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/builder.h"
+
+namespace winnow {
+
+// ONNX builds the function bodies of RotaryEmbedding and CausalConvWithState from their inputs'
+// shapes, which only a run knows. For those two, this adds nodes that suit any shape and returns
+// true.
+bool expand_without_shapes(const Node& node, Builder& add);
+
+}  // namespace winnow
