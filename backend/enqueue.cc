@@ -75,16 +75,6 @@ Request::DeviceOutput destination_of(const OutputBuffer* buffer, const Request& 
   return destination;
 }
 
-void expect_tensor_outputs(const Engine& engine) {
-  const Model& model = engine.program().model();
-  for (const ValueId id : model.main.outputs) {
-    const ValueType& type = model.values[id].type;
-    if (type.element == DType::kString || type.optional || type.kind > ValueKind::kTensor)
-      throw invalid("output '{}' ({}) cannot be on the GPU: use run()", model.values[id].name,
-                    to_string(type));
-  }
-}
-
 CudaTensor output_memory(const Result& result, const OutputBuffer* buffer, Queue& queue) {
   CudaTensor tensor{result.type};
   for (const Dim& length : result.shape) tensor.extents.push_back(length.capacity());
@@ -132,7 +122,6 @@ PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed
                    QueueObserver* queue_observer) {
   if (engine->gpu() == nullptr) throw DeviceError("enqueue needs a session that uses a GPU");
   const ProfileRange range("winnow enqueue");
-  expect_tensor_outputs(*engine);
   const std::vector<NamedValue> values = as_values(feeds);
   Request request = engine->make_request(values, options.run);
   request.by_size = false;

@@ -47,26 +47,27 @@ struct Binary {
   bool gives_bool = false;
 };
 
+Dim add(const Dim& a, const Dim& b) { return a + b; }
+Dim multiply(const Dim& a, const Dim& b) { return a * b; }
+
 constexpr Binary kBinaries[] = {
-    {"Add", operator+ },
-     {"Sub", operator- },
-      {"Mul", operator* },
-       {
-           "Div",
-           operator/ },
-           {"Min", min},
-           {"Max", max},
-           {"And", min},
-           {"Or", max},
-           {"Equal", is_equal, true},
-           {"Less", is_less, true},
-           {"Greater", [](const Dim& a, const Dim& b) { return is_less(b, a); }, true},
-           {"LessOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(b, a); }, true},
-           {"GreaterOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(a, b); }, true},
-      };
+    {"Add", add},
+    {"Sub", [](const Dim& a, const Dim& b) { return a - b; }},
+    {"Mul", multiply},
+    {"Div", [](const Dim& a, const Dim& b) { return a / b; }},
+    {"Min", min},
+    {"Max", max},
+    {"And", min},
+    {"Or", max},
+    {"Equal", is_equal, true},
+    {"Less", is_less, true},
+    {"Greater", [](const Dim& a, const Dim& b) { return is_less(b, a); }, true},
+    {"LessOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(b, a); }, true},
+    {"GreaterOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(a, b); }, true},
+};
 
 constexpr Binary kReductions[] = {
-    {"ReduceSum", operator+ }, {"ReduceProd", operator* }, {"ReduceMin", min}, {"ReduceMax", max}};
+    {"ReduceSum", add}, {"ReduceProd", multiply}, {"ReduceMin", min}, {"ReduceMax", max}};
 
 const Binary* find_binary(std::span<const Binary> table, std::string_view op) {
   for (const Binary& binary : table)

@@ -109,6 +109,12 @@ void Tracer::fetch(std::span<const Wanted> wanted, const Step* step, std::string
 }
 
 Replay Tracer::finish(std::span<const Wanted> outputs, std::span<const Destination> destinations) {
+  for (std::size_t i = 0; i < destinations.size(); ++i) {
+    const std::optional<Value>& host = outputs[i].slot->host;
+    if (host && (host->kind() != ValueKind::kTensor || host->tensor().type() == DType::kString))
+      throw invalid("output '{}' ({}) cannot be on the GPU: use run()",
+                    setup_.program.name(outputs[i].id), describe(*host));
+  }
   builder_.begin(nullptr);
   Replay replay{.outputs = destinations.empty() ? request(outputs)
                                                 : deliver_outputs(outputs, destinations, *this)};

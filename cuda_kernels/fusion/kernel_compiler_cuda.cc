@@ -69,7 +69,8 @@ std::string compile_to_ptx(const std::string& source, int compute_capability) {
       program, [](nvrtcProgram owned) { nvrtc().nvrtcDestroyProgram(&owned); });
 
   const std::string architecture = fmt::format("--gpu-architecture=compute_{}", compute_capability);
-  const char* options[] = {architecture.c_str(), "--std=c++20", "--fmad=false", "--minimal"};
+  const char* options[] = {architecture.c_str(), "--std=c++20", "--fmad=false", "--minimal",
+                           "--device-as-default-execution-space"};
   if (nvrtc().nvrtcCompileProgram(program, std::size(options), options) != NVRTC_SUCCESS)
     throw error<DeviceError>(
         "NVRTC could not compile a fused kernel (turn fusion off to run without it): {}",
