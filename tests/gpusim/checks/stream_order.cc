@@ -115,7 +115,8 @@ void StreamOrder::guard(Allocation& allocation) {
   const auto history = histories_.find(allocation.address);
   if (history == histories_.end()) return;
   for (const auto& [access, protection] :
-       {std::pair{Access::kRead, PROT_READ}, std::pair{Access::kWrite, PROT_NONE}}) {
+       {std::pair{Access::kRead, PROT_READ}, std::pair{Access::kWrite, PROT_NONE},
+        std::pair{Access::kAtomic, PROT_NONE}}) {
     Range bounds{UINT64_MAX, 0};
     for (const Use& use : history->second.uses) {
       if (use.access != access) continue;
@@ -141,7 +142,7 @@ void StreamOrder::check_host_access(const Allocation& allocation, uint64_t addre
   if (history == histories_.end()) return;
   const uint64_t offset = address - allocation.address;
   for (const Use& use : history->second.uses) {
-    const bool conflicts = use.access == Access::kWrite || (use.access == Access::kRead && writes);
+    const bool conflicts = writes || use.access != Access::kRead;
     if (!conflicts || !first_overlap(use.ranges, {{offset, offset + 1}})) continue;
     fault(
         format("host %s of pinned memory before the wait: offset %lu of %s, without "

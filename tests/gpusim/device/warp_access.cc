@@ -4,6 +4,7 @@
 
 #include "tests/gpusim/checks/unwritten.h"
 #include "tests/gpusim/device/block.h"
+#include "tests/gpusim/device/module.h"
 #include "tests/gpusim/report.h"
 
 namespace gpusim {
@@ -170,6 +171,12 @@ void WarpAccess::count_bank_conflicts() const {
 }
 
 void WarpAccess::record_footprint() const {
+  // The host may poll what a volatile access or a system-wide atomic writes, with no wait.
+  if (instruction_.strong && allocation_->on_host() &&
+      (access_ != Access::kAtomic ||
+       quote_statement(instruction_.source).find(".sys") != std::string::npos)) {
+    return;
+  }
   // Volatile and ordered accesses are meant to be concurrent, as atomics are.
   Footprint& footprint = allocation_->footprint(instruction_.strong ? Access::kAtomic : access_);
   const auto record = [&](Range range) {

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "tests/gpusim/checks/stream_order.h"
 #include "tests/gpusim/ptx/syntax.h"
 
 namespace gpusim {
@@ -13,6 +14,8 @@ thread_local const char* call_name = "";
 thread_local bool in_host_function = false;
 uint64_t calls_until_failure = options().failing_call;
 uint64_t allocations_until_failure = options().failing_allocation;
+bool failure_loses_context = false;
+bool context_lost = false;
 
 bool count_down(uint64_t& remaining) { return remaining != 0 && --remaining == 0; }
 
@@ -74,7 +77,8 @@ cudaError_t infallible_api(const char* name, const std::function<void()>& body) 
 
 cudaError_t api(const char* name, const std::function<void()>& body) {
   return infallible_api(name, [&] {
-    require(!call_fails(), cudaErrorUnknown);
+    const bool fails = call_fails();
+    require(!fails, context_lost ? cudaErrorLaunchFailure : cudaErrorUnknown);
     body();
   });
 }
@@ -87,7 +91,10 @@ void not_modelled(const std::string& what) {
 
 bool call_fails() {
   ++totals().fallible_calls;
-  return count_down(calls_until_failure);
+  if (!count_down(calls_until_failure)) return context_lost;
+  context_lost = failure_loses_context;
+  if (context_lost) stream_order().host_waited_for_all();  // Nothing is running any more.
+  return true;
 }
 
 bool allocation_fails() { return count_down(allocations_until_failure); }
@@ -122,7 +129,16 @@ GPUSIM_EXPORT void gpusimFailAllocation(uint64_t nth) {
 }
 
 GPUSIM_EXPORT void gpusimFailCall(uint64_t nth) {
-  infallible_api(__func__, [&] { calls_until_failure = nth; });
+  infallible_api(__func__, [&] {
+    calls_until_failure = nth;
+    failure_loses_context = context_lost = false;
+  });
+}
+
+// As gpusimFailCall, but every later call fails too, until either function is called again.
+GPUSIM_EXPORT void gpusimLoseContext(uint64_t nth) {
+  gpusimFailCall(nth);
+  infallible_api(__func__, [] { failure_loses_context = true; });
 }
 
 GPUSIM_EXPORT void gpusimFailurePending(bool* pending) {

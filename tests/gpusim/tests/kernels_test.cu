@@ -208,6 +208,13 @@ __global__ void read_dynamic_shared(int* out) {
 
 __global__ void copy_quad(const int* from, int4* to) { *to = *reinterpret_cast<const int4*>(from); }
 
+__global__ void exchange_pair(int2* out, int at) {
+  alignas(8) __shared__ int tile[4];
+  *reinterpret_cast<volatile long long*>(tile + at) = 1;
+  __syncthreads();
+  *out = {tile[2], tile[3]};
+}
+
 TEST(Checkers, FindBadAddresses) {
   expect_fault_only_if_planted("fill.*out-of-bounds write.*offset 132",
                                [](bool planted) { fill<<<1, 33 + planted>>>(allocate(33), 0); });
@@ -225,6 +232,9 @@ TEST(Checkers, FindBadAddresses) {
   });
   expect_fault_only_if_planted("copy_quad.*misaligned read of 16", [](bool planted) {
     copy_quad<<<1, 1>>>(zeros(8) + (planted ? 2 : 4), allocate<int4>(1));
+  });
+  expect_fault_only_if_planted("exchange_pair.*misaligned write of 8", [](bool planted) {
+    exchange_pair<<<1, 1>>>(allocate<int2>(1), planted ? 1 : 2);
   });
   expect_fault_only_if_planted("host dereferenced the device address", [](bool planted) {
     *static_cast<volatile int*>(planted ? allocate(1) : pinned(1)) = 0;
@@ -307,6 +317,17 @@ TEST(Checkers, FindUsesAfterFree) {
           ok(cudaFreeAsync(data, owner));
         });
   }
+  expect_fault_only_if_planted("fill.*use after free", [](bool planted) {  // By a stale graph.
+    const cudaStream_t stream = new_stream();
+    int* data = nullptr;
+    ok(cudaMallocAsync(&data, 4, stream));
+    ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    fill<<<1, 1, 0, stream>>>(data, 0);
+    cudaGraph_t graph = nullptr;
+    const cudaGraphExec_t executable = end_capture(stream, graph);
+    if (planted) ok(cudaFreeAsync(data, stream));
+    ok(cudaGraphLaunch(executable, stream));
+  });
   expect_fault_only_if_planted("double free", [](bool planted) {
     int* data = allocate(1);
     for (int i = 0; i <= planted; ++i) ok(cudaFree(data));
@@ -341,7 +362,17 @@ TEST(Checkers, FindMissingOrderBetweenStreams) {
   });
 }
 
+__global__ void add_one(int* count, bool system_wide) {
+  system_wide ? atomicAdd_system(count, 1) : atomicAdd(count, 1);
+}
+
 TEST(Checkers, FindTheHostAheadOfTheDevice) {
+  expect_fault_only_if_planted("host read of pinned memory.*add_one", [](bool planted) {
+    volatile int* count = pinned(1);
+    *count = 0;
+    add_one<<<1, 1, 0, new_stream()>>>(const_cast<int*>(count), !planted);
+    while (*count == 0) std::this_thread::yield();
+  });
   expect_fault_only_if_planted("host read of pinned memory.*fill", [](bool planted) {
     const cudaStream_t stream = new_stream();
     volatile int* mapped = pinned(2);
