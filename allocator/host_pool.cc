@@ -64,8 +64,12 @@ class HostPool::Blocks {
     if (block.bytes < kMinCachedBytes || block.memory == nullptr || closed_)
       return std::free(block.memory);
     const std::lock_guard lock(mutex_);
-    free_.push_back(block);
-    cached_ += block.bytes;
+    try {
+      free_.push_back(block);
+      cached_ += block.bytes;
+    } catch (const std::bad_alloc&) {  // A destructor calls this.
+      std::free(block.memory);
+    }
   }
 
   void trim() {

@@ -6,7 +6,11 @@ void ContextPool::GiveBack::operator()(Context* context) const {
   std::unique_ptr<Context> owned(context);
   if (std::uncaught_exceptions() > 0) owned->frame = {};  // A failed run leaves values behind.
   const std::lock_guard lock(pool->mutex_);
-  pool->unused_.push_back(std::move(owned));
+  try {
+    pool->unused_.push_back(std::move(owned));
+  } catch (const std::bad_alloc&) {
+    return;  // A deleter may not throw. The next run makes another context.
+  }
 }
 
 ContextPool::Lease ContextPool::take() {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/out_of_memory.h"
+
 namespace winnow {
 
 class PendingRun::State {
@@ -155,25 +157,29 @@ bool PendingRun::ready() const {
 }
 
 std::vector<CudaTensor> PendingRun::wait() const {
-  const std::lock_guard lock(state_->mutex);
-  const RunState counts = state_->submission->wait();
-  std::vector<CudaTensor> tensors;
-  for (const Result& result : state_->context->replay->outputs) {
-    tensors.push_back(state_->outputs[tensors.size()].tensor);
-    tensors.back().extents = evaluate(result.shape, counts);
-  }
-  return tensors;
+  return with_typed_errors([&] {
+    const std::lock_guard lock(state_->mutex);
+    const RunState counts = state_->submission->wait();
+    std::vector<CudaTensor> tensors;
+    for (const Result& result : state_->context->replay->outputs) {
+      tensors.push_back(state_->outputs[tensors.size()].tensor);
+      tensors.back().extents = evaluate(result.shape, counts);
+    }
+    return tensors;
+  });
 }
 
 std::vector<Tensor> PendingRun::download() const {
-  std::vector<Tensor> tensors;
-  for (const CudaTensor& output : wait()) {
-    Tensor& copy =
-        tensors.emplace_back(state_->engine->host_memory().allocate(output.type, output.extents));
-    if (copy.size() > 0)
-      state_->context->queue->download(copy.mutable_data(), output.data, copy.bytes());
-  }
-  return tensors;
+  return with_typed_errors([&] {
+    std::vector<Tensor> tensors;
+    for (const CudaTensor& output : wait()) {
+      Tensor& copy =
+          tensors.emplace_back(state_->engine->host_memory().allocate(output.type, output.extents));
+      if (copy.size() > 0)
+        state_->context->queue->download(copy.mutable_data(), output.data, copy.bytes());
+    }
+    return tensors;
+  });
 }
 
 }  // namespace winnow

@@ -22,8 +22,11 @@ void PlanCache::insert(std::string key, std::shared_ptr<const Replay> replay) {
     by_key_.erase(entries_.back().first);
     entries_.pop_back();
   }
-  entries_.emplace_front(std::move(key), std::move(replay));
-  by_key_[entries_.front().first] = entries_.begin();
+  // Built apart, so that a failed allocation leaves no entry without a key.
+  decltype(entries_) fresh;
+  fresh.emplace_front(std::move(key), std::move(replay));
+  by_key_[fresh.front().first] = fresh.begin();
+  entries_.splice(entries_.begin(), fresh);
 }
 
 void PlanCache::clear() {

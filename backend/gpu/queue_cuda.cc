@@ -109,8 +109,12 @@ class CudaQueue final : public Queue {
   bool idle() override {
     if (!in_flight_) return true;
     const cudaError_t status = cudaEventQuery(finished_.get());
-    if (status != cudaSuccess) cudaGetLastError();
-    return status != cudaErrorNotReady;  // A failure is for wait() to report.
+    if (status == cudaSuccess) return true;
+    cudaGetLastError();
+    if (status == cudaErrorNotReady) return false;
+    // A failure that lasts is for wait() to report. One that does not must not free a busy queue.
+    if (cudaEventSynchronize(finished_.get()) != cudaSuccess) cudaGetLastError();
+    return true;
   }
 
   void wait() override {
