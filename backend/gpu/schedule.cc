@@ -86,8 +86,10 @@ class Layout {
   }
 
   void place_downloads() {
-    const int32_t state = Segment::kStateBuffer;
-    schedule_.downloads.push_back({{state}, schedule_.staging_offsets[state], sizeof(RunState)});
+    // Not over the zeros that are uploaded: a graph that the caller captured is never staged again.
+    schedule_.state_offset = claim(schedule_.staging_bytes, sizeof(RunState));
+    schedule_.downloads.push_back(
+        {{Segment::kStateBuffer}, schedule_.state_offset, sizeof(RunState)});
     const std::vector<Download>& downloads = schedule_.segment.downloads;
 
     // Whole buffers come first, so that they follow one another.
@@ -151,6 +153,8 @@ int64_t Schedule::launch_count() const {
 }
 
 void Schedule::stage(std::byte* staging, std::span<const Tensor* const> inputs) const {
+  std::memset(staging + state_offset, 0,
+              sizeof(RunState));  // A captured run may never be launched.
   for (std::size_t id = 0; id < segment.buffers.size(); ++id) {
     const BufferSpec& buffer = segment.buffers[id];
     if (staging_offsets[id] < 0 || buffer.bytes == 0) continue;
@@ -165,8 +169,7 @@ void Schedule::stage(std::byte* staging, std::span<const Tensor* const> inputs) 
 }
 
 const RunState& Schedule::check(const std::byte* staging) const {
-  const auto& state =
-      *reinterpret_cast<const RunState*>(staging + staging_offsets[Segment::kStateBuffer]);
+  const auto& state = *reinterpret_cast<const RunState*>(staging + state_offset);
   if (state.fault_rank == 0) return state;
   const uint64_t place = ~state.fault_rank;
   const auto position = static_cast<int64_t>(place % (uint64_t{1} << RunState::kPositionBits));

@@ -28,7 +28,8 @@ struct Schedule {
   std::vector<Transfer> uploads;
   std::vector<Transfer> downloads;
 
-  // For each of the segment's downloads, where it lands in the staging memory.
+  // Where the run's state, and each of the segment's downloads, lands in the staging memory.
+  int64_t state_offset = 0;
   std::vector<int64_t> download_offsets;
 
   int64_t launch_count() const;
