@@ -5,8 +5,10 @@
 #include <csignal>
 #include <filesystem>
 
+#include "cli/attach.h"
 #include "cli/plan.h"
 #include "cli/run.h"
+#include "cli/split.h"
 #include "cli/test.h"
 
 namespace winnow::cli {
@@ -79,6 +81,8 @@ class CommandLine {
     add_run();
     add_plan();
     add_test();
+    add_attach();
+    add_split();
   }
 
   int execute(int argc, char** argv) {
@@ -144,11 +148,45 @@ class CommandLine {
     add_common(app, test_.common);
   }
 
+  void add_attach() {
+    CLI::App& app =
+        add("attach", "Append a recipe to a model, in plain ONNX",
+            "  winnow attach yolov8n.onnx --recipe yolo --score-threshold 0.4 -o detector.onnx\n"
+            "  winnow attach resnet.onnx --recipe top_k --k 5 --activation softmax -o top5.onnx\n"
+            "  winnow attach encoder.onnx --recipe retrieve --corpus @items.npy -o search.onnx\n"
+            "  winnow attach gpt2.onnx --recipe sample --p 0.9 --temperature input -o next.onnx",
+            attach_);
+    app.footer(fmt::format("{}\n{}", describe_recipes(), app.get_footer()));
+    app.add_option("MODEL", attach_.model, "An ONNX model, binary or text")->required();
+    app.add_option("--recipe", attach_.recipe, "One of those below")->required();
+    app.add_option("-o,--output", attach_.output, "The model to write")->required();
+    app.add_option("--opset", attach_.opset, "Default: the model's, or the first that suffices");
+    app.add_flag("--keep-outputs", attach_.keep_outputs, "Keep the outputs that the recipe reads");
+    for (auto& [name, text] : attach_.arguments) app.add_option(flag_of(name), text)->group("");
+  }
+
+  void add_split() {
+    CLI::App& app = add("split", "Cut a model into a backbone and a tail",
+                        "  winnow split detector.onnx\n"
+                        "  winnow split detector.onnx --at boxes,scores --output-dir halves",
+                        split_);
+    app.add_option("MODEL", split_.model, "An ONNX model, binary or text")->required();
+    app.add_option("--at", split_.at, "Default: after the last convolutions and matrix products")
+        ->type_name("TENSORS")
+        ->delimiter(',');
+    app.add_option("-o,--output-dir", split_.output_folder, "Default: the model's folder")
+        ->type_name("DIR");
+    app.add_option("--backbone", split_.backbone, "Default: NAME.backbone.onnx")->type_name("FILE");
+    app.add_option("--tail", split_.tail, "Default: NAME.tail.onnx")->type_name("FILE");
+  }
+
   CLI::App app_{"Runs ONNX models, with the selection ops on CUDA", "winnow"};
   ExitCode result_ = kDone;
   RunCommand run_;
   PlanCommand plan_;
   TestCommand test_;
+  AttachCommand attach_;
+  SplitCommand split_;
   ModelOptions unused_inputs_;  // Every command takes --shape and --seed.
 };
 

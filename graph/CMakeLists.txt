@@ -12,3 +12,6 @@ target_link_libraries(winnow_graph PRIVATE ONNX::onnx ONNX::onnx_proto protobuf:
 target_include_directories(winnow_graph SYSTEM PRIVATE ${WINNOW_ZIP_INCLUDE_DIR})
 # Loading spends its time inside protobuf, whose headers are slow to optimise.
 target_compile_options(winnow_graph PRIVATE $<$<CONFIG:Release>:-O1>)
+# Recipes are long expressions that run once, and the rest of the builder waits on libonnx.
+file(GLOB_RECURSE builder_files builder/*.cc)
+set_source_files_properties(${builder_files} PROPERTIES COMPILE_OPTIONS -O0)

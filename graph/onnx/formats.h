@@ -1,4 +1,4 @@
-// ONNX's file formats. The files of this folder are the only ones that include protobuf.
+// ONNX's file formats. Only this folder and graph/builder/ include protobuf.
 #pragma once
 
 #include <span>

@@ -133,8 +133,7 @@ void parse(std::string_view bytes, const MappedFile* file, const Limits& limits,
 
 }  // namespace
 
-SourceModel read_model(std::string_view bytes, const MappedFile* file, ExternalData external,
-                       const Limits& limits) {
+onnx::ModelProto parse_model(std::string_view bytes, const MappedFile* file, const Limits& limits) {
   if (bytes.empty()) throw error<InvalidModel>("it is empty, not an ONNX model");
   refuse_lookalikes(bytes);
   if (bytes.size() >= INT_MAX)
@@ -142,6 +141,12 @@ SourceModel read_model(std::string_view bytes, const MappedFile* file, ExternalD
                               bytes.size());
   onnx::ModelProto proto;
   parse(bytes, file, limits, proto);
+  return proto;
+}
+
+SourceModel read_model(std::string_view bytes, const MappedFile* file, ExternalData external,
+                       const Limits& limits) {
+  onnx::ModelProto proto = parse_model(bytes, file, limits);
   return ProtoReader(std::move(external), limits).model(proto);
 }
 

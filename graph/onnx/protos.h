@@ -1,4 +1,4 @@
-// Conversions between protobuf messages and winnow's types, for this folder alone.
+// Conversions between protobuf messages and winnow's types, for this folder and graph/builder/.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -36,6 +36,9 @@ class ProtoReader {
 };
 
 LimitExceeded nested_too_deeply(const Limits& limits);
+
+// Binary or text. Where the bytes are `file`'s, their memory is given back as they are read.
+onnx::ModelProto parse_model(std::string_view bytes, const MappedFile* file, const Limits& limits);
 
 ValueType from_proto(const onnx::TypeProto& proto);
 
