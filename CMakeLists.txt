@@ -3,6 +3,7 @@ project(winnow VERSION 0.1.0 LANGUAGES CXX)
 
 option(WINNOW_TESTS "Build the tests and the GPU simulator" ${PROJECT_IS_TOP_LEVEL})
 option(WINNOW_CUDA "Build the CUDA kernels where nvcc is found" ON)
+option(WINNOW_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
@@ -14,6 +15,9 @@ add_subdirectory(cpu_kernels)
 add_subdirectory(cuda_kernels)
 add_subdirectory(backend)
 add_subdirectory(cli)
+if(WINNOW_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(WINNOW_TESTS)
   enable_testing()

@@ -32,8 +32,12 @@ set(Python_FIND_STRATEGY LOCATION)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 list(FILTER python_tests EXCLUDE REGEX "^(gpusim|pretrained)/")
+if(NOT WINNOW_PYTHON)
+  list(FILTER python_tests EXCLUDE REGEX "^python/")
+endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python::Interpreter -m pytest tests/${file}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${file} PROPERTIES ENVIRONMENT WINNOW_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  set_tests_properties(${file} PROPERTIES ENVIRONMENT
+    "WINNOW_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endforeach()

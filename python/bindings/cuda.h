@@ -1,0 +1,56 @@
+// What Python holds of a run on a stream, and of the tensors that it leaves on the GPU.
+#pragma once
+
+#include <deque>
+
+#include "python/bindings/bindings.h"
+#include "winnow/cuda.h"
+
+namespace winnow::python {
+
+struct Stream {
+  // From None, a handle, or a stream of PyTorch, CuPy or cuda.core.
+  static Stream from(nb::handle object);
+
+  CudaStream handle = nullptr;
+  std::shared_ptr<void> owner;
+};
+
+// A run, with the caller's tensors that it reads and writes.
+struct Enqueued {
+  Stream stream;
+  int gpu;
+  std::vector<std::shared_ptr<void>> borrowed;
+  std::vector<std::shared_ptr<void>> buffers;  // For each output, its buffer's owner or null.
+  PendingRun run;
+};
+
+// Holds runs that Python has let go of until they finish, since their producers would otherwise
+// hand the borrowed memory out again. The GIL guards it.
+class UnfinishedRuns {
+ public:
+  ~UnfinishedRuns();
+  void add(std::shared_ptr<Enqueued> run);
+  void drop_finished();
+
+ private:
+  std::deque<std::shared_ptr<Enqueued>> runs_;
+};
+
+nb::object to_python(Enqueued run, std::shared_ptr<UnfinishedRuns> unfinished);
+
+// The index of a GpuPool's GPU, which the C++ class does not tell.
+struct Pool {
+  GpuPool pool;
+  int gpu;
+};
+
+template <typename Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+nb::tuple to_python(const PoolStats& stats);
+
+}  // namespace winnow::python

@@ -1,0 +1,17 @@
+#include "python/bindings/runtime.h"
+#include "winnow/error.h"
+
+namespace winnow::python {
+namespace {
+
+[[noreturn]] void refuse() { throw DeviceError("winnow was built without CUDA"); }
+
+}  // namespace
+
+void order_streams(int, CudaStream, CudaStream) { refuse(); }
+void wait_for_stream(int, CudaStream) { refuse(); }
+CudaTensor upload(int, const Tensor&) { refuse(); }
+Tensor download(int, const CudaTensor&, CudaStream) { refuse(); }
+bool has_finished(const PendingRun&) { refuse(); }
+
+}  // namespace winnow::python

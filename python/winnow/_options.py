@@ -1,0 +1,87 @@
+"""What a session is made from: a model and its options."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict
+
+from . import _native
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+FilePath: TypeAlias = str | os.PathLike[str]
+ModelSource: TypeAlias = FilePath | bytes | bytearray | memoryview | ModelProto
+
+
+class PoolStats(NamedTuple):
+    used_bytes: int
+    peak_bytes: int
+    reserved_bytes: int
+
+
+class GpuPool:
+    """One GPU's memory pool, for sessions to share. A limit of 0 is whatever the card has."""
+
+    def __init__(self, device: int = 0, limit_bytes: int = 0) -> None:
+        self._pool = _native.Pool(device, limit_bytes)
+
+    def stats(self) -> PoolStats:
+        return PoolStats(*self._pool.stats())
+
+    def trim(self) -> None:
+        """Hands memory that nothing uses back to the driver."""
+        self._pool.trim()
+
+
+class SessionOptions(TypedDict, total=False):
+    """The keyword arguments of InferenceSession."""
+
+    threads: int
+    data_folder: FilePath
+    overridable: Sequence[str]
+    device_weights: Mapping[str, Any]
+    pool: GpuPool | None
+    host_memory: int
+    device_memory: int
+    max_rank: int
+    max_nodes: int
+    max_nesting: int
+    max_function_depth: int
+    reference_kernels: bool
+    rewrites: bool
+    fusion: bool
+    cuda_graphs: bool
+    separate_buffers: bool
+    tuning: Mapping[str, int]
+
+
+def native_source(model: ModelSource, options: SessionOptions) -> tuple[bytes, bytes | None]:
+    """A path and None, or the model's bytes and the folder of its external weights."""
+    if isinstance(model, str | os.PathLike):
+        if "data_folder" in options:
+            raise TypeError("data_folder is for a model in memory; a file's weights lie beside it")
+        path = os.fsencode(model)
+        if b"\0" in path:
+            raise ValueError("the model's path holds a null byte")
+        return path, None
+    folder = os.fsencode(options.get("data_folder", ""))
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model), folder
+    if not hasattr(model, "SerializeToString"):
+        raise TypeError(f"expected a path, bytes or a ModelProto, but got {type(model).__name__}")
+    return model.SerializeToString(), folder
+
+
+def native_options(device: str, options: SessionOptions) -> dict[str, Any]:
+    if unknown := options.keys() - SessionOptions.__optional_keys__:
+        known = ", ".join(SessionOptions.__annotations__)
+        raise TypeError(f"unknown option '{min(unknown)}'; there are: {known}")
+    pool = options.get("pool")
+    return {
+        **options,
+        "device": device,
+        "pool": pool._pool if isinstance(pool, GpuPool) else pool,
+        "device_weights": dict(options.get("device_weights", {})),
+    }

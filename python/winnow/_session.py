@@ -1,0 +1,146 @@
+"""Loading and running a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
+
+from . import _native
+from ._errors import InvalidArgument
+from ._native import PendingRun, RunOptions
+from ._options import ModelSource, PoolStats, SessionOptions, native_options, native_source
+from ._plan import Plan, plan_from_tuples
+from ._ports import NodeArg, Port, stand_in_feeds
+
+CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+class MemoryStats(NamedTuple):
+    host_used_bytes: int
+    host_cached_bytes: int
+    device: PoolStats
+
+
+def device_for(providers: Sequence[str]) -> str:
+    if not providers or any(name not in (CPU_PROVIDER, CUDA_PROVIDER) for name in providers):
+        raise InvalidArgument(
+            f"providers must list {CUDA_PROVIDER}, {CPU_PROVIDER} or both, not {providers!r}"
+        )
+    if providers[0] == CPU_PROVIDER:
+        return "cpu"
+    return "auto" if CPU_PROVIDER in providers else "cuda"
+
+
+class InferenceSession:
+    """A loaded model. Any number of threads may run it at once.
+
+    `device` is "cpu", "cuda", "cuda:N", or "auto": the GPU for large regions where there is one.
+    `providers` is ONNX Runtime's way to say the same.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        device: str = "auto",
+        *,
+        providers: Sequence[str] | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> None:
+        if providers is not None:
+            if device != "auto":
+                raise TypeError("give either device or providers, not both")
+            device = device_for(providers)
+        source, folder = native_source(path_or_bytes, options)
+        self._session = _native.Session(source, folder, native_options(device, options))
+        self._inputs = [Port(*port) for port in self._session.inputs()]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [port.node_arg() for port in self._inputs if not port.is_initializer]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [Port(*port).node_arg() for port in self._session.outputs()]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [port.node_arg() for port in self._inputs if port.is_initializer]
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER] if self.device == "cpu" else [CUDA_PROVIDER, CPU_PROVIDER]
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        index = self._session.device_index()
+        return "cpu" if index < 0 else f"cuda:{index}"
+
+    @property
+    def device_name(self) -> str:
+        """The card's name, or "CPU"."""
+        return self._session.device_name()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Gives the named outputs, or all of them for None, as NumPy arrays, lists and dicts."""
+        feeds = input_feed if type(input_feed) is dict else dict(input_feed)
+        return self._session.run(output_names, feeds, run_options)
+
+    def enqueue(
+        self,
+        input_feed: Mapping[str, Any],
+        stream: Any = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        strict: bool = False,
+        run_options: RunOptions | None = None,
+    ) -> PendingRun:
+        """Puts a run on a CUDA stream, and returns without waiting unless the plan has to.
+
+        `outputs` holds CUDA tensors to write into, by name; one may also be an input. `strict`
+        refuses a plan that would block.
+        """
+        buffers = dict(outputs or {})
+        return self._session.enqueue(dict(input_feed), stream, buffers, strict, run_options)
+
+    def warm_up(
+        self, shapes: Mapping[str, Sequence[int]] | None = None, concurrency: int = 1
+    ) -> None:
+        """Does the planning, compiling and allocating of the first runs with these shapes."""
+        self._session.warm_up(dict(shapes or {}), concurrency)
+
+    def plan(
+        self,
+        input_feed: Mapping[str, Any] | None = None,
+        *,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        device: str | None = None,
+    ) -> Plan:
+        """What `run` would do on `device`, which need not be present, or on the session's own.
+
+        Inputs without a feed get stand-in values, of the shape in `shapes` or in the model.
+        """
+        feeds = dict(input_feed or {})
+        unfed = [port for port in self._inputs if port.name not in feeds]
+        feeds |= stand_in_feeds(unfed, shapes or {})
+        return plan_from_tuples(*self._session.plan(feeds, device or ""))
+
+    def memory(self) -> MemoryStats:
+        used, cached, device = self._session.memory()
+        return MemoryStats(used, cached, PoolStats(*device))
+
+    def trim(self) -> None:
+        """Gives back the memory that is kept for later runs."""
+        self._session.trim()
+
+
+def plan(
+    model: ModelSource,
+    input_feed: Mapping[str, Any] | None = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    device: str = "auto",
+    **options: Unpack[SessionOptions],
+) -> Plan:
+    """Placement, reasons, transfers and waits, as `winnow plan` shows them. Needs no GPU."""
+    return InferenceSession(model, "cpu", **options).plan(input_feed, shapes=shapes, device=device)
