@@ -15,7 +15,8 @@ struct CacheWalk {
   Dim row_units;
   Radix<Index> lines;
   Radix<Index> walked_units;  // Of one line.
-  int64_t circular;
+  int32_t circular;
+  int32_t all_or_nothing;
 
   // The row at which a sample's update starts, or -1 after recording a bad index.
   __device__ int64_t first_row(Run run, const int64_t* write_indices, Index sample) const {
@@ -26,6 +27,15 @@ struct CacheWalk {
     run.fail(FaultKind::kValueOutOfRange, sample, index, last);
     return -1;
   }
+
+  // For a whole block to call. Each checks every index, which is cheaper than another launch.
+  __device__ bool is_refused(Run run, const int64_t* write_indices) const {
+    bool failed = threadIdx.x == 0 && has_failed(run);
+    const Index checks = write_indices == nullptr || circular ? 0 : run.size(batch);
+    for (Index sample = threadIdx.x; sample < checks; sample += kThreads)
+      failed |= first_row(run, write_indices, sample) < 0;
+    return __syncthreads_or(failed);
+  }
 };
 
 template <typename Unit, typename Index>
@@ -34,6 +44,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
                  const int64_t* write_indices, const Unit* __restrict__ update,
                  Unit* __restrict__ output) {
   constexpr int kUnits = kUnitsPerThread<uint4>;
+  if (walk.all_or_nothing && walk.is_refused(run, write_indices)) return;
   const Index batch = run.size(walk.batch), threads = threads_in_grid<Index>();
   const Index units = batch * run.size(walk.lines.size) * run.size(walk.walked_units.size);
   if (units == 0)
@@ -88,9 +99,14 @@ void launch_cache_update(const CacheUpdatePlan& plan, const ScatterBuffers& buff
 
   with_unit(unit_bytes, [&]<typename Unit>() {
     with_index(is_narrow_span(std::max(span, checks), recorder), [&]<typename Index>() {
-      const CacheWalk<Index> walk{
-          plan.batch,           plan.length,  plan.written, row_units, Radix<Index>(plan.lines),
-          Radix<Index>(walked), plan.circular};
+      const CacheWalk<Index> walk{plan.batch,
+                                  plan.length,
+                                  plan.written,
+                                  row_units,
+                                  Radix<Index>(plan.lines),
+                                  Radix<Index>(walked),
+                                  plan.circular,
+                                  buffers.all_or_nothing};
       recorder.launch("cache_update", update_cache<Unit, Index>, grid, recorder.run(), walk,
                       buffers.in_place() ? DeviceRef{} : buffers.data, buffers.indices,
                       buffers.updates, buffers.output);

@@ -28,6 +28,10 @@ __device__ Index threads_in_grid() {
   return Index{gridDim.x} * blockDim.x;
 }
 
+__device__ inline bool has_failed(Run run) {
+  return static_cast<volatile RunState*>(run.state)->fault_rank != 0;
+}
+
 // A size to divide by: with a multiplication, where the host knows it.
 template <typename Index>
 struct Radix {
@@ -72,14 +76,16 @@ struct RowLocator {
   int32_t inner_position_count = 0;
   int32_t depth;
   int32_t indices_are_32_bit;
-  int32_t reuses_tuples;  // If so, there is one inner position, and it numbers the tuples.
+  int32_t reuses_tuples;   // If so, there is one inner position, and it numbers the tuples.
+  int64_t stops_at_fault;  // Whether no item has a row once an earlier launch has failed.
 
-  explicit RowLocator(const IndexPlan& plan)
+  explicit RowLocator(const IndexPlan& plan, bool stops = false)
       : items(plan.items),
         tuples(plan.tuples),
         depth(static_cast<int32_t>(plan.indexed.size())),
         indices_are_32_bit(plan.index_type == DType::kInt32),
-        reuses_tuples(!provably_equal(plan.items, plan.tuples)) {
+        reuses_tuples(!provably_equal(plan.items, plan.tuples)),
+        stops_at_fault(stops) {
     std::copy(plan.indexed.begin(), plan.indexed.end(), indexed);
     if (plan.positions.empty()) return;
     outermost_stride = plan.positions.front().stride;
@@ -104,7 +110,8 @@ struct RowLocator {
 #pragma unroll
       for (int i = 0; i < N; ++i) rows[i] += coordinates[i] * stride;
     }
-    const Index count = run.size(items), stride = run.size(outermost_stride);
+    const Index count = stops_at_fault && has_failed(run) ? 0 : run.size(items);
+    const Index stride = run.size(outermost_stride);
     Index tuple_numbers[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) {

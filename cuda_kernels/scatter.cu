@@ -74,10 +74,20 @@ void scatter_by_atomics(const ScatterPlan& plan, ScatterBuffers buffers, Recorde
     with_index(layout.narrow, [&]<typename Index>() {
       recorder.launch("scatter_atomic", reduce_rows<T, Index>,
                       grid_for(layout.work, kUnitsPerThread<T>, recorder), recorder.run(),
-                      RowLocator<Index>(plan.rows), layout.walk<Index>(), plan.reduction,
-                      buffers.indices, buffers.updates, buffers.output);
+                      RowLocator<Index>(plan.rows, buffers.all_or_nothing), layout.walk<Index>(),
+                      plan.reduction, buffers.indices, buffers.updates, buffers.output);
     });
   });
+}
+
+__global__ void __launch_bounds__(kThreads)
+    check_all(Run run, RowLocator<uint64_t> locator, const void* indices) {
+  locator.check_indices(run, indices);
+}
+
+void check_first(const IndexPlan& plan, const ScatterBuffers& buffers, Recorder& recorder) {
+  recorder.launch("scatter_check", check_all, grid_for(plan.tuples.capacity(), 1, recorder),
+                  recorder.run(), RowLocator<uint64_t>(plan), buffers.indices);
 }
 
 }  // namespace
@@ -102,15 +112,20 @@ void launch_scatter(const ScatterPlan& plan, const ScatterBuffers& buffers, Reco
   const bool is_few = items <= most_owned && bits_for(items) <= kOwnedItemBits &&
                       bits_for(rows.data_rows.capacity()) < 64 - kOwnedItemBits;
 
-  // A direct scatter is the least work, but needs a launch of its own for the copy.
-  if (is_few && !(is_direct && buffers.in_place()))
+  // A direct scatter is the least work, but needs a launch of its own for a copy or a check.
+  // Distinct rows need no check: the host has seen the indices, or there is only one update.
+  const bool needs_check = buffers.all_or_nothing && !plan.distinct;
+  if (is_few && !(is_direct && buffers.in_place() && !needs_check))
     return scatter_by_owners(plan, buffers, recorder);
-  if (!replaces)
-    return is_direct ? scatter_by_atomics(plan, buffers, recorder)
-                     : scatter_by_sorting(plan, buffers, recorder);
-  if (is_direct) return scatter_distinct(rows, buffers, recorder);
-  if (suits_tiles(rows, buffers, recorder)) return scatter_by_tiles(rows, buffers, recorder);
-  if (suits_claims(rows)) return scatter_by_claims(rows, buffers, recorder);
+  if (replaces && !is_direct && !suits_tiles(rows, buffers, recorder) && suits_claims(rows))
+    return scatter_by_claims(rows, buffers, recorder);  // Its first launch writes no row.
+
+  if (needs_check) check_first(rows, buffers, recorder);
+  if (is_direct)
+    return replaces ? scatter_distinct(rows, buffers, recorder)
+                    : scatter_by_atomics(plan, buffers, recorder);
+  if (replaces && suits_tiles(rows, buffers, recorder))
+    return scatter_by_tiles(rows, buffers, recorder);
   scatter_by_sorting(plan, buffers, recorder);
 }
 

@@ -11,6 +11,10 @@ struct ScatterBuffers {
   DeviceRef updates;
   DeviceRef output;  // May be `data` itself, and then only the updates move.
 
+  // For an update in place of memory that outlasts the run: nothing is written if any index is
+  // bad, or if an earlier launch has recorded a fault.
+  bool all_or_nothing = false;
+
   bool in_place() const { return data == output; }
 };
 

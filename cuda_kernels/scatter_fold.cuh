@@ -204,14 +204,18 @@ class RunFolder {
       place += kBatch * kWarpSize;
       Unit next[kBatch];
       const int next_taken = load_batch(place + lane, kWarpSize, row, column, next);
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int lanes = __popc(__ballot_sync(kWholeWarp, i < taken));
+      // The batch shifts down, since an index that varies would move it out of registers.
+#pragma unroll 1
+      for (int done = 0; done < kBatch; ++done) {
+        const int lanes = __popc(__ballot_sync(kWholeWarp, done < taken));
 #pragma unroll Fold::kChainUnroll
         for (int from = 0; from < lanes; ++from)
-          value = fold_(value, unit_of_lane(updates[i], from));
-        updates[i] = next[i];
+          value = fold_(value, unit_of_lane(updates[0], from));
+#pragma unroll
+        for (int i = 1; i < kBatch; ++i) updates[i - 1] = updates[i];
       }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) updates[i] = next[i];
       taken = next_taken;
     }
     __syncwarp();

@@ -17,6 +17,7 @@ struct Ownership {
   int64_t band_bytes;
   uint32_t owners;          // The blocks of each band.
   int32_t copy_unit_bytes;  // For the copy of the data.
+  int64_t all_or_nothing;
 };
 
 // Sorted (row, item) words in shared memory.
@@ -94,6 +95,12 @@ __global__ void __launch_bounds__(kOwnerThreads)
   };
 
   const uint64_t items = run.size(locator.items);
+  if (ownership.all_or_nothing) {
+    bool failed = threadIdx.x == 0 && has_failed(run);
+    for_each_item<uint64_t>(run, locator, indices, 0, items, threadIdx.x, kOwnerThreads,
+                            [&](uint64_t, uint64_t row) { failed |= row == kNoRow; });
+    if (__syncthreads_or(failed)) return;
+  }
   for (uint64_t first = 0; first < items;) {
     if (threadIdx.x == 0) collected = 0;
     uint32_t count = 0;
@@ -186,7 +193,8 @@ Ownership share_out(const IndexPlan& plan, const ScatterBuffers& buffers,
           .row_bytes = layout.row_bytes,
           .band_bytes = round_up(std::max<int64_t>(ceil_div(row_bytes, bands), 1), kVectorBytes),
           .owners = static_cast<uint32_t>(blocks / bands),
-          .copy_unit_bytes = layout.unit_bytes};
+          .copy_unit_bytes = layout.unit_bytes,
+          .all_or_nothing = buffers.all_or_nothing};
 }
 
 }  // namespace
@@ -213,8 +221,8 @@ void scatter_by_sorting(const ScatterPlan& plan, const ScatterBuffers& buffers,
   with_index(layout.narrow, [&]<typename Index>() {
     recorder.launch("scatter_list_rows", list_rows<Index>,
                     grid_for(std::max(items, copy.vectors()), kItemsPerThread, recorder),
-                    recorder.run(), RowLocator<Index>(plan.rows), bad_row, copy, buffers.data,
-                    buffers.indices, buffers.output, rows);
+                    recorder.run(), RowLocator<Index>(plan.rows, buffers.all_or_nothing), bad_row,
+                    copy, buffers.data, buffers.indices, buffers.output, rows);
   });
   const SortPairs sorted = launch_radix_sort(
       {.count = plan.rows.items, .end_bit = bits_for(bad_row)}, {.keys = rows}, recorder);

@@ -91,8 +91,8 @@ void launch_write_rows(const char* name, const IndexPlan& plan, const ScatterBuf
     with_index(layout.narrow, [&]<typename Index>() {
       recorder.launch(name, write_rows<Unit, Index>,
                       grid_for(layout.work, kUnitsPerThread<Unit>, recorder), recorder.run(),
-                      RowLocator<Index>(plan), layout.walk<Index>(), claims, table, buffers.indices,
-                      buffers.updates, buffers.output);
+                      RowLocator<Index>(plan, buffers.all_or_nothing), layout.walk<Index>(), claims,
+                      table, buffers.indices, buffers.updates, buffers.output);
     });
   });
 }
@@ -201,7 +201,8 @@ void scatter_by_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, Reco
                   static_cast<int>(tiling.tile_rows * sizeof(uint32_t))};
   with_unit(layout.unit_bytes, [&]<typename Unit>() {
     recorder.launch("scatter_tiles", write_tiles<Unit>, grid, recorder.run(),
-                    RowLocator<uint32_t>(plan), tiling, Radix<uint32_t>(layout.row_units),
+                    RowLocator<uint32_t>(plan, buffers.all_or_nothing), tiling,
+                    Radix<uint32_t>(layout.row_units),
                     buffers.in_place() ? DeviceRef{} : buffers.data, buffers.indices,
                     buffers.updates, buffers.output);
   });

@@ -125,6 +125,7 @@ ScatterBuffers buffers_of(CudaCall& call, int indices, int updates) {
       .updates = call.input(updates).data,
       .output = data.data};
   if (call.may_overwrite(0)) {
+    buffers.all_or_nothing = call.is_callers_memory(0);
     call.set_output(0, data);
   } else {
     buffers.output = call.output(0, data.type, data.shape).data;
