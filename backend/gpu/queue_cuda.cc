@@ -39,6 +39,7 @@ class CudaQueue final : public Queue {
 
   bool use_stream(std::optional<CudaStream> stream) override {
     active_ = stream.value_or(stream_.get());
+    in_flight_ = false;  // The queue was idle. Its last run's event must not stand for this run.
     capturing_ = false;
     if (!stream) return false;
     const DeviceScope scope(device_);
