@@ -1,4 +1,6 @@
 winnow_layer(backend USES winnow_graph winnow_allocator winnow_cpu_kernels winnow_cuda_kernels)
+find_package(nlohmann_json CONFIG REQUIRED)
+target_link_libraries(winnow_backend PRIVATE nlohmann_json::nlohmann_json)
 
 # Each ops/NAME.cc defines register_NAME; the registry includes this list of them.
 file(GLOB op_files CONFIGURE_DEPENDS ops/*.cc)
@@ -9,6 +11,10 @@ set_source_files_properties(registry.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_C
 
 # Definitions only check arguments; their kernels do the work.
 set_source_files_properties(${op_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+# Reports take no time to write, and long to optimise.
+set_source_files_properties(diff/findings.cc diff/findings_json.cc diff/differ.cc
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 set_source_files_properties(session.cc PROPERTIES
   COMPILE_DEFINITIONS WINNOW_VERSION="${PROJECT_VERSION}")

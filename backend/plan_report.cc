@@ -1,6 +1,12 @@
 #include "backend/plan_report.h"
 
 namespace winnow {
+namespace {
+
+// A loop may never end, and by then shows nothing new.
+constexpr int64_t kMaxPlannedVisits = 20'000;
+
+}  // namespace
 
 PlanReport::PlanReport(const Program& program, bool on_gpu, Plan& plan) : plan_(plan) {
   list(program, program.main(), on_gpu, 0);
@@ -34,6 +40,8 @@ void PlanReport::list(const Program& program, const Block& block, bool on_gpu, i
 
 void PlanReport::ran(const Step& step, Place place, std::string_view reason) {
   PlannedNode& node = plan_.nodes[rows_.at(&step)];
+  if (node.executions == kMaxPlannedVisits)
+    throw invalid("a plan follows a loop for no more than {} trips", kMaxPlannedVisits);
   // A node in a loop often starts on known values; where it ends up matters more.
   if (node.executions++ > 0 && place == Place::kHost) return;
   node.place = place;

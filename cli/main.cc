@@ -6,6 +6,8 @@
 #include <filesystem>
 
 #include "cli/attach.h"
+#include "cli/bench.h"
+#include "cli/diff.h"
 #include "cli/plan.h"
 #include "cli/run.h"
 #include "cli/split.h"
@@ -60,6 +62,9 @@ void add_random_inputs(CLI::App& app, ModelOptions& options) {
   app.add_option("--shape", options.shapes, "The shape of a random input")
       ->type_name("NAME=AxBxC")
       ->allow_extra_args(false);
+  app.add_option("--range", options.ranges, "Of a random input's values (default: 0:1 for floats)")
+      ->type_name("[NAME=]LOW:HIGH")
+      ->allow_extra_args(false);
   app.add_option("--seed", options.seed, "The seed of random inputs")->capture_default_str();
 }
 
@@ -81,6 +86,8 @@ class CommandLine {
     add_run();
     add_plan();
     add_test();
+    add_diff();
+    add_bench();
     add_attach();
     add_split();
   }
@@ -148,6 +155,68 @@ class CommandLine {
     add_common(app, test_.common);
   }
 
+  void add_diff() {
+    CLI::App& app = add("diff", "Compare the GPU with the CPU reference, node by node",
+                        "  winnow diff model.onnx --data test_data_set_0 --repro failing\n"
+                        "  winnow diff model.onnx --trials 20 --shape x=4x1000 --reference fp64\n"
+                        "  winnow diff model.onnx --against saved --detections boxes,scores,labels",
+                        diff_);
+    const auto repeatable = [&](const char* name, auto& values, const char* type,
+                                const char* help) {
+      return app.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+    };
+    app.add_option("MODEL", diff_.model.model, "An ONNX model, or a case's folder")->required();
+    repeatable("--input", diff_.model.input_files, "NAME=FILE", "A .pb, .npy or .npz file");
+    repeatable("--data", diff_.data_folders, "DIR",
+               "Data sets: input_N.pb files, or folders of them")
+        ->allow_extra_args();
+    repeatable("--against", diff_.against_folders, "DIR", "Another runtime's output_N.pb files");
+    app.add_option("--trials", diff_.trials, "Draw this many data sets")
+        ->check(CLI::Range(1, 1 << 30));
+    add_random_inputs(app, diff_.model);
+    repeatable("--atol", diff_.absolute, "[NAME=]VALUE", "Absolute tolerance");
+    repeatable("--rtol", diff_.relative, "[NAME=]VALUE", "Relative tolerance");
+    repeatable("--ignore", diff_.options.ignore, "NAME", "An output not to compare");
+    repeatable("--detections", diff_.options.detections, "BOXES[,SCORES[,CLASSES]]",
+               "Match these outputs by overlap and class, in any order")
+        ->delimiter(',');
+    app.add_option("--iou", diff_.options.min_iou, "The least overlap of matching boxes")
+        ->capture_default_str();
+    app.add_option("--reference", diff_.reference, "With fp64, show which side is nearer the truth")
+        ->check(CLI::IsMember({"native", "fp64"}))
+        ->capture_default_str();
+    app.add_flag("--json", diff_.json, "Print JSON");
+    app.add_option("--junit", diff_.junit_file, "Write a JUnit report")->type_name("FILE");
+    app.add_option("--repro", diff_.repro_folder, "Write the failing node as a test case")
+        ->type_name("DIR");
+    add_common(app, diff_.common);
+  }
+
+  void add_bench() {
+    CLI::App& app = add("bench", "Time a model, and each of its nodes",
+                        "  winnow bench tail.onnx --shape scores=1x80x8400 --no-transfers\n"
+                        "  winnow bench tail.onnx --runs 1000 --json --trace trace.json",
+                        bench_);
+    BenchOptions& options = bench_.options;
+    add_model(app, bench_.model);
+    CLI::Option* runs =
+        app.add_option("--runs", options.runs, "Timed runs")->check(CLI::Range(1, 1 << 30));
+    app.add_option("--duration", options.seconds, "Seconds to run for, without --runs")
+        ->capture_default_str()
+        ->excludes(runs);
+    app.add_option("--warmup", options.warm_up, "Runs before the timed ones")
+        ->check(CLI::Range(0, 1 << 30))
+        ->capture_default_str();
+    app.add_flag_callback(
+        "--no-transfers", [&options] { options.transfers = false; },
+        "Keep inputs and outputs on the GPU");
+    app.add_flag("--all-nodes", bench_.all_nodes, "List every node, not only the slowest");
+    app.add_flag("--json", bench_.json, "Print JSON");
+    app.add_option("--trace", bench_.trace_file, "Write a Chrome trace of one run")
+        ->type_name("FILE");
+    add_common(app, bench_.common);
+  }
+
   void add_attach() {
     CLI::App& app =
         add("attach", "Append a recipe to a model, in plain ONNX",
@@ -185,6 +254,8 @@ class CommandLine {
   RunCommand run_;
   PlanCommand plan_;
   TestCommand test_;
+  DiffCommand diff_;
+  BenchCommand bench_;
   AttachCommand attach_;
   SplitCommand split_;
   ModelOptions unused_inputs_;  // Every command takes --shape and --seed.
@@ -205,7 +276,10 @@ int main(int argc, char** argv) {
   // A file size limit then fails the write, which is reported, instead of killing the program.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return CommandLine().execute(argc, argv);
+    const int code = CommandLine().execute(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw ResourceExhausted("cannot write to standard output");
+    return code;
   } catch (const DeviceError& error) {
     return report(error, kDeviceFailure);
   } catch (const ResourceExhausted& error) {
@@ -213,7 +287,8 @@ int main(int argc, char** argv) {
   } catch (const Error& error) {
     return report(error, kBadInput);
   } catch (const std::filesystem::filesystem_error& error) {
-    return report(error, kBadInput);
+    return report(error,
+                  error.code() == std::errc::no_space_on_device ? kDeviceFailure : kBadInput);
   } catch (const std::exception& error) {
     return report(error, kDeviceFailure);
   }

@@ -5,6 +5,19 @@
 #include <charconv>
 
 namespace winnow::cli {
+namespace {
+
+template <typename Number>
+Number parse(const std::string& text, const char* flag, const char* kind) {
+  Number value = 0;
+  const char* last = text.data() + text.size();
+  const auto [parsed, status] = std::from_chars(text.data(), last, value);
+  if (status != std::errc() || parsed != last)
+    throw InvalidArgument(fmt::format("{}: '{}' is not {}", flag, text, kind));
+  return value;
+}
+
+}  // namespace
 
 SessionOptions CommonOptions::session_options() const {
   SessionOptions options = session;
@@ -29,13 +42,18 @@ std::pair<std::string, std::string> split_assignment(const std::string& text, co
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
+std::pair<std::string, std::string> split_optional_name(const std::string& text) {
+  const std::size_t at = text.rfind('=');
+  if (at == std::string::npos) return {"", text};
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
 std::int64_t parse_integer(const std::string& text, const char* flag) {
-  std::int64_t value = 0;
-  const char* last = text.data() + text.size();
-  const auto [parsed, status] = std::from_chars(text.data(), last, value);
-  if (status != std::errc() || parsed != last)
-    throw InvalidArgument(fmt::format("{}: '{}' is not a 64-bit integer", flag, text));
-  return value;
+  return parse<std::int64_t>(text, flag, "a 64-bit integer");
+}
+
+double parse_real(const std::string& text, const char* flag) {
+  return parse<double>(text, flag, "a number");
 }
 
 }  // namespace winnow::cli

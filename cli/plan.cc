@@ -82,9 +82,9 @@ std::string plan_as_text(const Plan& plan) {
 }
 
 ExitCode PlanCommand::execute() const {
-  SessionOptions options = common.session_options();
-  options.device = "cpu";
-  const auto [session, inputs] = load_model(model, options);
+  CommonOptions on_cpu = common;
+  on_cpu.session.device = "cpu";
+  const auto [session, inputs] = load_model(model, on_cpu);
   const Plan plan = session.plan(inputs, common.session.device);
   fmt::print("{}", json ? plan_as_json(plan) : dot ? plan_as_dot(plan) : plan_as_text(plan));
   return kDone;

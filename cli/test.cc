@@ -12,19 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kModelFile = "model.onnx";
-
-std::vector<fs::path> subfolders(const fs::path& folder) {
-  std::vector<fs::path> found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
-    if (entry.is_directory()) found.push_back(entry.path());
-  std::sort(found.begin(), found.end());
-  return found;
-}
-
 void find_cases(const fs::path& folder, std::vector<fs::path>& cases) {
   if (fs::exists(folder / kModelFile)) return cases.push_back(folder);
-  for (const fs::path& below : subfolders(folder)) find_cases(below, cases);
+  for (const std::string& below : subfolders(folder)) find_cases(below, cases);
 }
 
 struct Verdict {
@@ -52,10 +42,8 @@ Verdict run_case(const TestCommand& command, const SessionOptions& options,
                  const fs::path& folder) {
   const Session session((folder / kModelFile).string(), options);
   RunStats most;
-  int data_sets = 0;
-  for (const fs::path& data : subfolders(folder)) {
-    if (!data.filename().string().starts_with("test_data_set")) continue;
-    ++data_sets;
+  const std::vector<std::string> data_sets = data_sets_in(folder);
+  for (const std::string& data : data_sets) {
     const std::vector<NamedValue> inputs = load_numbered(data, "input", session.inputs());
     const std::vector<NamedValue> expected = load_numbered(data, "output", session.outputs());
     for (int i = 0; i < command.repeat; ++i) {
@@ -64,17 +52,17 @@ Verdict run_case(const TestCommand& command, const SessionOptions& options,
       run.stats = &stats;
       if (const auto difference = first_mismatch(session, session.run(inputs, run), expected,
                                                  command.exact ? Tolerance{} : command.tolerance))
-        return {false, fmt::format("{}: {}", data.filename().string(), *difference)};
+        return {false, fmt::format("{}: {}", fs::path(data).filename().string(), *difference)};
       for (const auto count :
            {&RunStats::gpu_nodes, &RunStats::cpu_nodes, &RunStats::launches, &RunStats::waits})
         most.*count = std::max(most.*count, stats.*count);
     }
   }
-  if (data_sets == 0) return {false, "it has no test_data_set folder"};
-  if (!session.uses_gpu()) return {true, fmt::format("{} data sets", data_sets)};
+  if (data_sets.empty()) return {false, "it has no test_data_set folder"};
+  if (!session.uses_gpu()) return {true, fmt::format("{} data sets", data_sets.size())};
   return {true,
           fmt::format("{} data sets; {} nodes on the GPU, {} on the CPU, {} launches, {} waits",
-                      data_sets, most.gpu_nodes, most.cpu_nodes, most.launches, most.waits)};
+                      data_sets.size(), most.gpu_nodes, most.cpu_nodes, most.launches, most.waits)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/complex.h"
 #include "core/dispatch.h"
 #include "core/elements.h"
 #include "core/errors.h"
@@ -10,16 +11,6 @@
 
 namespace winnow {
 namespace {
-
-bool is_complex(DType type) { return type == DType::kComplex64 || type == DType::kComplex128; }
-
-// A complex tensor as its real and imaginary parts.
-Tensor parts_of(Tensor tensor) {
-  Extents extents = tensor.extents();
-  extents.push_back(2);
-  return {tensor.type() == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64, extents,
-          tensor.mutable_data(), tensor.owner()};
-}
 
 Extents index_of(int64_t position, const Extents& extents) {
   Extents index = strides_of(extents);
@@ -57,7 +48,7 @@ std::optional<std::string> tensor_mismatch(const Tensor& actual, const Tensor& e
     return fmt::format("got {}, expected {}", describe(actual), describe(expected));
   if (identical(actual, expected)) return std::nullopt;
   if (is_complex(actual.type()))
-    return tensor_mismatch(parts_of(actual), parts_of(expected), tolerance);
+    return tensor_mismatch(complex_parts(actual), complex_parts(expected), tolerance);
   const std::vector<int64_t> positions = differing_positions(actual, expected, tolerance);
   if (positions.empty()) return std::nullopt;
   const int64_t first = positions.front();
@@ -98,8 +89,8 @@ std::string format_element(const Tensor& tensor, int64_t position) {
   const DType type = element.type();
   if (type == DType::kString) return fmt::format("{:?}", element.values<std::string>()[0]);
   if (is_complex(type))
-    return fmt::format("({}, {})", format_element(parts_of(element), 0),
-                       format_element(parts_of(element), 1));
+    return fmt::format("({}, {})", format_element(complex_parts(element), 0),
+                       format_element(complex_parts(element), 1));
   if (is_one_of(NumberAndBoolTypes{}, type))
     return dispatch(NumberAndBoolTypes{}, type, [&]<typename T>() {
       return fmt::format("{}", static_cast<Wide<T>>(element.values<T>()[0]));
