@@ -8,6 +8,7 @@
 #include "cli/attach.h"
 #include "cli/bench.h"
 #include "cli/diff.h"
+#include "cli/ops.h"
 #include "cli/plan.h"
 #include "cli/run.h"
 #include "cli/split.h"
@@ -90,6 +91,7 @@ class CommandLine {
     add_bench();
     add_attach();
     add_split();
+    add_ops();
   }
 
   int execute(int argc, char** argv) {
@@ -249,11 +251,25 @@ class CommandLine {
     app.add_option("--tail", split_.tail, "Default: NAME.tail.onnx")->type_name("FILE");
   }
 
+  void add_ops() {
+    CLI::App& app = add("ops", "List the operators, with their opsets, types and devices",
+                        "  winnow ops TopK Gather\n"
+                        "  winnow ops --json",
+                        ops_);
+    app.add_option("OP", ops_.names, "List only these");
+    CLI::Option* json = app.add_flag("--json", ops_.json, "Print JSON");
+    app.add_flag("--markdown", ops_.markdown, "Print a Markdown page")->excludes(json);
+    add_random_inputs(app, unused_inputs_);
+    add_common(app, unused_options_);
+  }
+
   CLI::App app_{"Runs ONNX models, with the selection ops on CUDA", "winnow"};
   ExitCode result_ = kDone;
   RunCommand run_;
   PlanCommand plan_;
   TestCommand test_;
+  OpsCommand ops_;
+  CommonOptions unused_options_;
   DiffCommand diff_;
   BenchCommand bench_;
   AttachCommand attach_;

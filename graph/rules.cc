@@ -1,6 +1,5 @@
 #include "graph/rules.h"
 
-#include <climits>
 #include <cmath>
 
 #include "core/dispatch.h"
@@ -324,8 +323,6 @@ void microsoft_range(Node& node, Builder& add) {
          {start, node.inputs[1], delta == kNoValue ? like(add, start, scalar(1)) : delta});
 }
 
-constexpr int kAlways = INT_MAX;
-
 constexpr Rule kRules[] = {
     {"Add", 7, legacy_broadcast},
     {"Affine", kAlways, affine},
@@ -390,6 +387,8 @@ constexpr Rule kRules[] = {
 };
 
 }  // namespace
+
+std::span<const Rule> all_rules() { return kRules; }
 
 const Rule* find_rule(const Node& node) {
   for (const Rule& rule : kRules)

@@ -1,11 +1,15 @@
 // The one table that rewrites old spellings of ops to the newest, so that kernels know one form.
 #pragma once
 
+#include <climits>
+#include <span>
 #include <string_view>
 
 #include "graph/builder.h"
 
 namespace winnow {
+
+inline constexpr int kAlways = INT_MAX;
 
 struct Rule {
   std::string_view op;
@@ -19,5 +23,7 @@ struct Rule {
 
 // Null where the node is in its newest spelling.
 const Rule* find_rule(const Node& node);
+
+std::span<const Rule> all_rules();
 
 }  // namespace winnow

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -63,10 +64,10 @@ std::optional<int> newest_opset(const std::string& domain);
 struct OpFacts {
   std::string domain;
   std::string op;
-  std::vector<int> versions;  // The opsets at which it changed, ascending.
+  int first_opset = 1;
 
   // Of the last version that is not deprecated.
-  std::vector<DType> types;  // The elements that its first input may have; if none, its output.
+  std::map<DType, int> types;  // The elements of its data, and the opset that allowed each.
   bool has_function = false;
 };
 

@@ -6,6 +6,7 @@
 #include <climits>
 #include <set>
 
+#include "core/dispatch.h"
 #include "core/errors.h"
 #include "graph/onnx/protos.h"
 
@@ -89,7 +90,7 @@ void check_attributes(const onnx::OpSchema& schema, const Node& node) {
                                 onnx::AttributeProto::AttributeType_Name(type_of(attribute)));
   }
   for (const auto& [name, attribute] : schema.attributes())
-    if (attribute.required && !node.has(name))
+    if (attribute.required && !node.has(name) && name != "consumed_inputs")
       throw error<InvalidModel>("the required attribute '{}' is missing", name);
 }
 
@@ -208,11 +209,19 @@ auto in_libonnx(const Call& call) {
   }
 }
 
-std::vector<DType> element_types(const onnx::OpSchema& schema) {
-  std::set<DType> types;
-  const auto& formals = schema.inputs().empty() ? schema.outputs() : schema.inputs();
-  for (const onnx::DataType allowed : formals.at(0).GetTypes()) types.insert(element_in(*allowed));
-  return {types.begin(), types.end()};
+// Of the first parameter that has a choice.
+std::set<DType> element_types(const onnx::OpSchema& schema) {
+  std::set<DType> first;
+  for (const auto* formals : {&schema.inputs(), &schema.outputs()}) {
+    for (const Formal& formal : *formals) {
+      std::set<DType> types;
+      for (const onnx::DataType allowed : formal.GetTypes()) types.insert(element_in(*allowed));
+      types.erase(DType::kUndefined);
+      if (types.size() > 1) return types;
+      if (first.empty()) first = types;
+    }
+  }
+  return first;
 }
 
 }  // namespace
@@ -280,6 +289,9 @@ std::vector<ValueType> Schema::infer(const Node& node, std::span<const ValueType
   }
   if (is_complete || !are_known(node, inputs)) return outputs;
 
+  // libonnx refuses these too, but does not say which value is wrong.
+  for (const char* name : {"to", "dtype", "output_dtype", "output_datatype"})
+    if (node.integer(name, 0) != 0) dtype_from_code(node.integer(name));
   TypesOnly context(node, inputs);
   in_libonnx([&] { schema_->GetTypeAndShapeInferenceFunction()(context); });
   for (std::size_t at = 0; at < outputs.size(); ++at) {
@@ -333,12 +345,15 @@ std::optional<int> newest_opset(const std::string& domain) {
 std::vector<OpFacts> all_op_facts() {
   std::map<std::pair<std::string, std::string>, OpFacts> by_name;
   for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
-    OpFacts& facts = by_name[{schema.domain(), schema.Name()}];
-    facts.domain = schema.domain();
-    facts.op = schema.Name();
-    facts.versions.push_back(schema.since_version());
+    const int since = schema.since_version();
+    OpFacts& facts = by_name
+                         .try_emplace({schema.domain(), schema.Name()},
+                                      OpFacts{schema.domain(), schema.Name(), since})
+                         .first->second;
     if (schema.deprecated()) continue;
-    facts.types = element_types(schema);
+    const std::set<DType> types = element_types(schema);
+    std::erase_if(facts.types, [&](const auto& entry) { return !types.contains(entry.first); });
+    for (const DType type : types) facts.types.emplace(type, since);
     facts.has_function = schema.HasFunction() || schema.HasContextDependentFunction();
   }
   std::vector<OpFacts> all;
