@@ -21,7 +21,7 @@ struct LoadOptions {
   // definition is expanded from its function body, if it has one, and is otherwise an error.
   std::function<std::vector<OpsetRange>(std::string_view domain, std::string_view op)> defined;
 
-  // Initializers of the main graph that become inputs with a default. Any other is a constant, so
+  // Initializers, of any graph, that become the last inputs. Any other is a constant, so
   // that it folds, even if the model lists it as an input.
   std::vector<std::string> overridable;
 

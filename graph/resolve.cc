@@ -10,6 +10,7 @@
 #include "graph/builder.h"
 #include "graph/expansions.h"
 #include "graph/functions.h"
+#include "graph/overridable.h"
 #include "graph/rules.h"
 #include "graph/schema.h"
 
@@ -98,13 +99,6 @@ Tensor constant_value(const Node& node) {
   return node.tensor(name);
 }
 
-ValueType exact_type(const Tensor& tensor) {
-  ValueType type{.kind = ValueKind::kTensor, .element = tensor.type()};
-  type.shape.emplace();
-  for (const int64_t length : tensor.extents()) type.shape->push_back({length});
-  return type;
-}
-
 // Roughly the memory of a node's names and lists, which each call of a function copies.
 int64_t copied_bytes(const Node& node) {
   int64_t bytes = std::ssize(node.name) + std::ssize(node.inputs) * sizeof(ValueId);
@@ -129,8 +123,8 @@ class Resolver {
   Model run() && {
     const Frame frame{source_.opsets};
     Scope scope{frame};
-    bind_initializers(source_.graph, scope);
     bind_main_inputs(scope);
+    bind_initializers(source_.graph, scope);
     for (const SourceNode& node : source_.graph.nodes) resolve_node(node, scope, model_.main);
     if (source_.graph.outputs.empty()) throw error<InvalidModel>("the graph has no outputs");
     for (const Port& output : source_.graph.outputs) {
@@ -178,30 +172,32 @@ class Resolver {
   }
 
   void bind_initializers(const SourceGraph& graph, Scope& scope) {
-    for (const auto& [name, value] : graph.initializers) {
-      const ValueId id = scope.values[name] = new_value(scope.qualify(name));
-      set_constant(model_.values[id], value);
+    for (const NamedValue& initializer : graph.initializers) {
+      ValueId& id = scope.values[initializer.name];
+      if (const auto input = weight_inputs_.find(&initializer); input != weight_inputs_.end()) {
+        id = input->second;
+      } else {
+        id = new_value(scope.qualify(initializer.name));
+        set_constant(model_.values[id], initializer.value);
+      }
     }
   }
 
+  // Those with a default come last, so that the others keep their positions.
   void bind_main_inputs(Scope& scope) {
-    std::unordered_set<std::string_view> overridable(options_.overridable.begin(),
-                                                     options_.overridable.end());
+    std::unordered_set<std::string_view> initializers;
+    for (const NamedValue& each : source_.graph.initializers) initializers.insert(each.name);
     for (const Port& input : source_.graph.inputs)
-      if (overridable.erase(input.name) > 0 || !scope.values.contains(input.name))
-        bind_main_input(input.name, input.type, scope);
-    for (const auto& [name, value] : source_.graph.initializers)
-      if (overridable.erase(name) > 0) bind_main_input(name, exact_type(value.tensor()), scope);
+      if (!initializers.contains(input.name)) scope.values[input.name] = add_main_input(input);
+    for (const Overridable& weight : find_overridable(source_.graph, options_.overridable)) {
+      const ValueId input = add_main_input(weight.port);
+      for (const NamedValue* copy : weight.initializers) weight_inputs_[copy] = input;
+    }
   }
 
-  // An initializer of that name becomes the input's default.
-  void bind_main_input(const std::string& name, const ValueType& type, Scope& scope) {
-    Port& input = model_.inputs.emplace_back(Port{name, type});
-    if (const auto weight = scope.values.find(name); weight != scope.values.end()) {
-      input.default_value = std::exchange(model_.values[weight->second].constant, {});
-      if (type.kind == ValueKind::kNone) input.type = type_of(weight->second);
-    }
-    model_.main.inputs.push_back(scope.values[name] = new_value(name, input.type));
+  ValueId add_main_input(const Port& port) {
+    model_.inputs.push_back(port);
+    return model_.main.inputs.emplace_back(new_value(port.name, port.type));
   }
 
   // A domain that is used but not imported gets the op's last version.
@@ -476,6 +472,7 @@ class Resolver {
   const LoadOptions& options_;
   LocalFunctions functions_;
   Model model_;
+  std::unordered_map<const NamedValue*, ValueId> weight_inputs_;  // By their initializers.
   int64_t nodes_ = 0;
   int64_t copied_bytes_ = 0;
   int nesting_ = 0;

@@ -8,10 +8,10 @@ namespace {
 // A table may be dequantised and then cast.
 constexpr std::size_t kLongestChain = 3;
 
-// The conversions from a constant to `value`, first to last; none if it is not made so.
+// The conversions from a weight to `value`, first to last; none if it is not made so.
 std::vector<const Node*> conversions_to(ValueId value, const Sweep& sweep) {
   std::vector<const Node*> chain;
-  while (sweep.tensor(value) == nullptr) {
+  while (sweep.weight(value) == nullptr) {
     const Node* node = sweep.producer(value);
     if (node == nullptr || !is_conversion(*node) || chain.size() == kLongestChain) return {};
     chain.insert(chain.begin(), node);
@@ -22,7 +22,7 @@ std::vector<const Node*> conversions_to(ValueId value, const Sweep& sweep) {
 
 bool is_per_tensor(const Node& conversion, const Sweep& sweep) {
   if (conversion.op == "Cast") return true;
-  const Tensor* scale = sweep.tensor(conversion.inputs[1]);
+  const Tensor* scale = sweep.weight(conversion.inputs[1]);
   return scale != nullptr && scale->size() == 1 && conversion.integer("block_size", 0) == 0;
 }
 
@@ -40,7 +40,7 @@ int64_t wrap_axis(int64_t axis, const Tensor& table) {
 // scales either still fit, or are gathered likewise. Gives kNoValue where neither holds.
 ValueId gather_quantized(const Node& gather, const Node& dequantize, Sweep& sweep, Builder& add) {
   if (gather.op != "Gather") return kNoValue;
-  const Tensor table = *sweep.tensor(dequantize.inputs[0]);
+  const Tensor table = *sweep.weight(dequantize.inputs[0]);
   const int64_t axis = wrap_axis(gather.integer("axis"), table);
   const bool on_scaled_axis = axis == wrap_axis(dequantize.integer("axis"), table);
   const bool is_blocked = dequantize.integer("block_size") > 0;
@@ -53,7 +53,7 @@ ValueId gather_quantized(const Node& gather, const Node& dequantize, Sweep& swee
     return inputs[at] != kNoValue && (is_blocked || on_scaled_axis);
   };
   for (std::size_t at = 1; at < inputs.size(); ++at) {
-    const Tensor* scale = sweep.tensor(inputs[at]);
+    const Tensor* scale = sweep.weight(inputs[at]);
     if (is_gathered(at) && (scale == nullptr || scale->rank() <= scale_axis ||
                             scale->extents()[scale_axis] != table.extents()[axis]))
       return kNoValue;

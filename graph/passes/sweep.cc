@@ -27,11 +27,21 @@ void mark_live(Graph& graph, std::vector<bool>& live) {
   std::erase_if(graph.nodes, is_dead);
 }
 
+const Tensor* fixed_default(const Port& input) {
+  if (!input.default_value || !input.type.shape) return nullptr;
+  const Tensor& tensor = input.default_value->tensor();
+  const bool is_fixed =
+      std::ranges::equal(*input.type.shape, tensor.extents(), {}, &DeclaredDim::length);
+  return is_fixed ? &tensor : nullptr;
+}
+
 }  // namespace
 
 void Sweep::run(Model& model, const std::vector<Pass>& passes) {
   Sweep sweep(model);
   sweep.count_uses(model.main);
+  for (std::size_t at = 0; at < model.inputs.size(); ++at)
+    sweep.facts(model.main.inputs[at]).default_weight = fixed_default(model.inputs[at]);
   sweep.walk(model.main, passes);
   remove_dead_nodes(model);
 }
@@ -139,6 +149,11 @@ void Sweep::set_input(Node& node, int position, ValueId value) {
 
 void Sweep::release(ValueId value) {
   if (value != kNoValue && --facts(value).uses == 0) model_.values[value].constant.reset();
+}
+
+const Tensor* Sweep::weight(ValueId value) const {
+  if (const Tensor* constant = tensor(value)) return constant;
+  return value == kNoValue || value >= std::ssize(facts_) ? nullptr : facts_[value].default_weight;
 }
 
 std::optional<std::vector<int64_t>> Sweep::integers(ValueId value) const {

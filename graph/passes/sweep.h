@@ -55,6 +55,11 @@ class Sweep {
   void release(ValueId value);
 
   const Tensor* tensor(ValueId value) const { return constant_tensor(model_, value); }
+
+  // The same, or the default of an overridable initializer whose shape is fixed. Only its type and
+  // extents hold for every run.
+  const Tensor* weight(ValueId value) const;
+
   DType element(ValueId value) const { return model_.values[value].type.element; }
 
   // The elements of a small integer or bool constant.
@@ -67,6 +72,7 @@ class Sweep {
   struct Facts {
     ValueId replacement = kNoValue;
     Node* producer = nullptr;
+    const Tensor* default_weight = nullptr;
     int graph = 0;  // Tells the graphs of one walk apart.
     int uses = 0;
     bool is_graph_output = false;

@@ -30,11 +30,11 @@ struct SessionOptions {
 
   Limits limits;
 
-  // Initializers that are also inputs, and that runs may give a value for.
+  // Initializers that runs may give a value for. They are not folded, and come last in inputs().
   std::vector<std::string> overridable;
 
   // Initializers to replace by the caller's device tensors, which it may share between sessions
-  // and update between runs.
+  // and update between runs. The model need not list them as inputs.
   std::map<std::string, CudaTensor> device_weights;
 
   // A pool to share. It decides which GPU is used, and its limit stands for limits.device_bytes.
