@@ -19,13 +19,28 @@ set_source_files_properties(support/tensors.cc PROPERTIES COMPILE_OPTIONS -O1)
 if(WINNOW_HAS_CUDA)
   set(with_gpu ${CMAKE_CURRENT_SOURCE_DIR}/support/with_gpu.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endif()
+# Under gpusim, each shard has a schedule of its own.
 set(shards 4)
 foreach(shard RANGE 1 ${shards})
   add_test(NAME unit_${shard} COMMAND ${with_gpu} $<TARGET_FILE:winnow_tests> --gtest_brief=1)
   math(EXPR index "${shard} - 1")
   set_tests_properties(unit_${shard} PROPERTIES
-    ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index};GPUSIM_SEED=${index}")
 endforeach()
+
+if(WINNOW_HAS_CUDA)
+  # `ctest -C thorough` also runs every test under each of these schedules.
+  foreach(seed RANGE 4 6)
+    add_test(NAME schedule_${seed} CONFIGURATIONS thorough
+      COMMAND gpusim --seed ${seed} -- $<TARGET_FILE:winnow_tests> --gtest_brief=1)
+  endforeach()
+
+  add_executable(winnow_fault_tests faults/faults_test.cc)
+  target_include_directories(winnow_fault_tests PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(winnow_fault_tests PRIVATE winnow CUDA::cudart GTest::gtest_main)
+  target_compile_options(winnow_fault_tests PRIVATE -O0)
+  add_test(NAME faults COMMAND gpusim -- $<TARGET_FILE:winnow_fault_tests> --gtest_brief=1)
+endif()
 
 # Each Python file is a test of its own, so that ctest runs them side by side.
 set(Python_FIND_STRATEGY LOCATION)

@@ -50,6 +50,8 @@ void parse_text(std::string_view text, const Limits& limits, onnx::ModelProto& p
     const auto status = parser.Parse(proto);
     if (status.IsOK()) return;
     problem = status.ErrorMessage();
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& failure) {
     problem = failure.what();
   }

@@ -75,6 +75,14 @@ TEST_F(Enqueue, RunsInFlightKeepTheirOwnResultsAndErrors) {
   EXPECT_TRUE(same(runs[0].download()[0], floats({1}, {-1})));
 }
 
+TEST_F(Enqueue, ARunThatNobodyWaitsForDoesNotCutTheNextOneShort) {
+  const Session session = open_graph(kLookUp, {.device = "cuda"});
+  session.enqueue({{"x", floats({2}, {1, 2})}, {"i", list({0})}}, {.stream = stream()});
+  check_cuda(cudaStreamSynchronize(stream()), "waiting");
+  const auto outputs = session.run({{"x", floats({2}, {3, 4})}, {"i", list({1})}});
+  EXPECT_TRUE(same(outputs[0].tensor(), floats({1}, {-4})));
+}
+
 TEST_F(Enqueue, ADataDependentOutputComesWithItsSizeOnTheDevice) {
   const Session session =
       open_graph("g (float[n] x) => (int64[1, ?] y) { y = NonZero(x) }", {.device = "cuda"});

@@ -16,6 +16,7 @@ struct Case {
   std::vector<NamedValue> inputs;
   std::map<std::string, int64_t> tuning;
   bool is_op;
+  bool separate_buffers = is_op;
 };
 
 Case make_case(const Op& op, const std::vector<Tensor>& inputs) {
@@ -38,7 +39,7 @@ Session open(Target target, const Case& test) {
                                           .reference_kernels = target == Target::kReference,
                                           .rewrites = !test.is_op,
                                           .fusion = !test.is_op,
-                                          .separate_buffers = test.is_op,
+                                          .separate_buffers = test.separate_buffers,
                                           .tuning = test.tuning});
 }
 
@@ -69,7 +70,10 @@ testing::AssertionResult all_give(std::span<const Target> targets, const Case& t
       if (const auto difference = mismatch(outputs[i], expected[i], tolerance))
         return testing::AssertionFailure() << name << ", output " << i << ": " << *difference;
   }
-  return testing::AssertionSuccess();
+  if (test.separate_buffers || targets.back() != Target::kCuda) return testing::AssertionSuccess();
+  Case separate = test;  // An arena hides overruns.
+  separate.separate_buffers = true;
+  return all_give(targets.last(1), separate, expected, tolerance) << " (with separate buffers)";
 }
 
 testing::AssertionResult agree(const Case& test, Tolerance tolerance) {
