@@ -8,6 +8,7 @@
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/elementwise.h"
 #include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/vector_loops.h"
 
 namespace winnow {
 namespace {
@@ -179,10 +180,16 @@ void elementwise_tuned(const ElementwisePlan& plan, std::span<const void* const>
   for (const ElementwiseOperand& operand : plan.operands)
     widest = std::max(widest, dtype_size(operand.type));
   const int64_t count = capacity(plan.shape);
-  if (widest > sizeof(uint64_t) || count <= 1) return elementwise_reference(plan, operands, result);
+  if (widest > sizeof(uint64_t) || count == 0) return elementwise_reference(plan, operands, result);
 
   check_divisors(plan, operands.back());
-  const ElementLoop loop = scalar_loop(plan);
+  ElementLoop loop = vector_loop(plan);
+  if (loop == nullptr) loop = scalar_loop(plan);
+  if (count == 1) {
+    const void* elements[kMaxOperands] = {};
+    std::copy(operands.begin(), operands.end(), elements);
+    return loop(plan.params, elements, result, 1);
+  }
   const std::vector<BroadcastAxis> axes = merged_axes(plan);
   std::vector<Walk> walks;
   for (int k = 0; k < std::ssize(operands); ++k) walks.emplace_back(axes, k);

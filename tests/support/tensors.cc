@@ -1,6 +1,10 @@
+#include <cmath>
+#include <cstring>
 #include <random>
 
+#include "core/elements.h"
 #include "core/function_ref.h"
+#include "tests/support/edges.h"
 #include "tests/support/harness.h"
 
 namespace winnow::test {
@@ -52,6 +56,33 @@ Tensor random_bits(DType type, Extents extents, uint64_t seed) {
   const uint8_t mask = type == DType::kBool ? 1 : 0xff;
   for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.mutable_data()), tensor.bytes()))
     byte = bits() & mask;
+  return tensor;
+}
+
+Tensor edge_values(DType type) {
+  if (type == DType::kBool) return make(type, {2}, {0, 1});
+  const int size = dtype_size(type);
+  const uint64_t top = uint64_t{1} << (8 * size - 1);
+  const std::vector<uint64_t> patterns = {0, 1, top, top + 1, top - 1, ~uint64_t{0}};
+  const Tensor numbers =
+      is_floating(type)
+          ? make(type, {11}, {INFINITY, -INFINITY, 1, -1, 0.5, -1.5, 2.5, 3, 0.1, 255.9, 65504})
+          : make(type, {6}, {2, 3, 100, 8.0 * size - 1, 8.0 * size, 8.0 * size + 1});
+
+  Tensor all(type, {numbers.size() + std::ssize(patterns)});
+  copy_elements(numbers, 0, all, 0, numbers.size());
+  auto* next = static_cast<std::byte*>(all.mutable_data()) + numbers.bytes();
+  for (const uint64_t& pattern : patterns)
+    std::memcpy(std::exchange(next, next + size), &pattern, size);
+  return all;
+}
+
+Tensor random_edges(DType type, Extents extents, uint64_t seed) {
+  std::mt19937_64 bits(seed);
+  const Tensor edges = edge_values(type);
+  Tensor tensor(type, std::move(extents));
+  for (int64_t at = 0; at < tensor.size(); ++at)
+    copy_elements(edges, static_cast<int64_t>(bits() % edges.size()), tensor, at, 1);
   return tensor;
 }
 
