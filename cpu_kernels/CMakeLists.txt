@@ -7,3 +7,18 @@ target_link_libraries(winnow_cpu_kernels PRIVATE hwy::hwy re2::re2 utf8proc::utf
 # Highway compiles each kernel once for each target: here AVX-512, AVX2 and the baseline.
 target_compile_definitions(winnow_cpu_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+
+option(WINNOW_IMAGES "Build ImageDecoder, which links five image libraries" ON)
+if(WINNOW_IMAGES)
+  foreach(library turbojpeg png webpdecoder tiff openjp2)
+    find_library(WINNOW_LIBRARY_${library} ${library} REQUIRED)
+    target_link_libraries(winnow_cpu_kernels PRIVATE ${WINNOW_LIBRARY_${library}})
+  endforeach()
+  find_path(WINNOW_OPENJPEG_HEADERS openjpeg.h PATH_SUFFIXES openjpeg-2.5 REQUIRED)
+  set_source_files_properties(image/compressed.cc PROPERTIES
+    INCLUDE_DIRECTORIES ${WINNOW_OPENJPEG_HEADERS})
+  set(left_out image/decode_disabled.cc)
+else()
+  set(left_out image/bmp.cc image/compressed.cc image/decode.cc image/pnm.cc)
+endif()
+set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
