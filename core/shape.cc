@@ -58,8 +58,11 @@ Shape broadcast(const Shape& a, const Shape& b) {
     if (provably_equal(*to, 1)) {
       *to = dim;
     } else if (!provably_equal(dim, 1) && !provably_equal(*to, dim)) {
-      if (!is_known(a) || !is_known(b)) throw SizeOnDevice{};
-      throw invalid("shapes {} and {} do not broadcast", to_string(a), to_string(b));
+      if (is_known(a) && is_known(b))
+        throw invalid("shapes {} and {} do not broadcast", to_string(a), to_string(b));
+      // Such as n against max(n, 1), from a shifted copy: they differ only as 0 and 1 do.
+      if (!provably_equal(max(*to, 1), max(dim, 1))) throw SizeOnDevice{};
+      *to = min(*to, dim);
     }
     ++to;
   }

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "backend/executor/stack_trips.h"
 #include "core/elements.h"
 
 namespace winnow {
@@ -70,22 +71,10 @@ void run_loop(const Step& step, Interpreter& interpreter) {
     state.resize(1 + carried);
   }
 
-  // One wait serves all the stacked outputs.
-  std::vector<Slot*> pieces;
-  for (std::vector<Slot>& output : trips)
-    for (Slot& piece : output) pieces.push_back(&piece);
-  interpreter.fetch(pieces, step, "it stacks the results of its trips");
   for (int64_t i = 0; i < scanned; ++i)
     state.push_back(
         stack_trips(trips[i], body.graph->outputs[1 + carried + i], 0, step, interpreter));
   interpreter.set_outputs(step, std::span(state).subspan(1));
-}
-
-Tensor declared_example(const ValueType& type) {
-  Extents extents;
-  for (const DeclaredDim& dim : type.shape.value_or(std::vector<DeclaredDim>{}))
-    extents.push_back(std::max<int64_t>(dim.length, 0));
-  return {type.element == DType::kUndefined ? DType::kFloat32 : type.element, extents, nullptr};
 }
 
 }  // namespace
@@ -95,36 +84,6 @@ void run_control_flow(const Step& step, Interpreter& interpreter) {
   if (step.node->op == "Loop") return run_loop(step, interpreter);
   if (step.node->op == "Scan") return run_scan(step, interpreter);
   throw InvalidModel("only If, Loop and Scan may have a subgraph");
-}
-
-Slot stack_trips(std::span<Slot> trips, ValueId output, int64_t axis, const Step& step,
-                 Interpreter& interpreter) {
-  std::vector<Slot*> pieces;
-  for (Slot& trip : trips) pieces.push_back(&trip);
-  interpreter.fetch(pieces, step, "it stacks the results of its trips");
-
-  const Tensor first = trips.empty()
-                           ? declared_example(interpreter.program().model().values[output].type)
-                           : trips.front().host->tensor();
-  const int at = normalize_axis(axis, first.rank() + 1);
-  Extents extents = first.extents();
-  const int64_t outer = element_count(std::span(extents).first(at));
-  const int64_t inner = element_count(std::span(extents).subspan(at));
-  extents.insert(extents.begin() + at, std::ssize(trips));
-  interpreter.cpu().check_rank(extents.size());
-  Tensor stacked = interpreter.cpu().memory.allocate(first.type(), extents);
-
-  bool varies = false;
-  for (int64_t trip = 0; trip < std::ssize(trips); ++trip) {
-    const Tensor& piece = trips[trip].host->tensor();
-    if (piece.extents() != first.extents())
-      throw invalid("a stacked output has shape {} on trip {}, but {} on the first",
-                    to_string(piece.extents()), trip, to_string(first.extents()));
-    for (int64_t row = 0; row < outer && inner > 0; ++row)
-      copy_elements(piece, row * inner, stacked, (row * std::ssize(trips) + trip) * inner, inner);
-    varies |= trips[trip].varies;
-  }
-  return {.host = stacked, .varies = varies};
 }
 
 }  // namespace winnow

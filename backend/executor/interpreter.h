@@ -46,6 +46,7 @@ class Interpreter {
   const Program& program() const { return program_; }
   const CpuResources& cpu() const { return cpu_; }
   RunStats& stats() { return stats_; }
+  Placer* placer() { return placer_; }
 
   // Runs the steps. The block's inputs must have been set, and its leftovers stay.
   void run(const Block& block);

@@ -15,6 +15,7 @@ class Placer {
   // With `by_size`, a region goes to the GPU only if one of its inputs is large.
   Placer(Interpreter& interpreter, Tracer& tracer, bool by_size);
 
+  Tracer& tracer() { return tracer_; }
   void run(const Step& step);
   void fetch(std::span<Slot* const> slots, const Step& step, std::string_view reason);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/executor/control_flow.h"
+#include "backend/executor/stack_trips.h"
 #include "core/elements.h"
 
 namespace winnow {
@@ -106,7 +107,9 @@ class Scanner {
     return stack_trips(trips, body_.graph->outputs[output], axis, step_, interpreter_);
   }
 
-  Slot pad_with_zeros(const Slot& slot, int64_t length) {
+  Slot pad_with_zeros(Slot& slot, int64_t length) {
+    Slot* const wanted[] = {&slot};
+    interpreter_.fetch(wanted, step_, "it pads its outputs on the host");
     const Tensor& tensor = slot.host->tensor();
     Extents extents = tensor.extents();
     extents[0] = length;
@@ -130,14 +133,16 @@ void run_scan(const Step& step, Interpreter& interpreter) {
   std::vector<Slot*> given;
   for (const ValueId id : node.inputs)
     if (id != kNoValue) given.push_back(&interpreter.slot(id));
-  interpreter.fetch(given, step, "it slices its inputs on the host");
-
   const bool has_lengths = batched && node.inputs[0] != kNoValue;
-  std::vector<Slot> inputs;
-  for (std::size_t i = has_lengths ? 1 : 0; i < given.size(); ++i) inputs.push_back(*given[i]);
+  const std::span<Slot* const> values = std::span(given).subspan(has_lengths ? 1 : 0);
   const int64_t sequences = node.integer("num_scan_inputs");
-  if (sequences < 1 || sequences > std::ssize(inputs))
-    throw error<InvalidModel>("num_scan_inputs is {}, with {} inputs", sequences, inputs.size());
+  if (sequences < 1 || sequences > std::ssize(values))
+    throw error<InvalidModel>("num_scan_inputs is {}, with {} inputs", sequences, values.size());
+
+  interpreter.fetch(batched ? given : values.last(sequences), step,
+                    "it slices its inputs on the host");
+  std::vector<Slot> inputs;
+  for (const Slot* value : values) inputs.push_back(*value);
 
   Scanner scanner(step, interpreter, std::ssize(inputs) - sequences);
   std::vector<Slot> outputs = batched

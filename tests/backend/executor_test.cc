@@ -47,6 +47,22 @@ TEST(Executor, SizesStayOnTheDeviceThroughShapeArithmetic) {
     EXPECT_TRUE(devices_agree(text, {random_real(DType::kFloat32, {9}, low, low + 2)})) << low;
 }
 
+TEST(Executor, ACountBroadcastsAgainstItsShiftedCopyWithNoWait) {
+  const Text text{model_of(R"(
+    g (float[n] x) => (float[?] gaps)
+    <float zero = {0}, float[1] start = {0}, int64[1] first = {0}, int64[1] last = {-1}> {
+      mask = Greater(x, zero)
+      kept = Compress(x, mask)
+      all_but_last = Slice(kept, first, last)
+      previous = Concat<axis = 0>(start, all_but_last)
+      gaps = Sub(kept, previous)
+    })")};
+  EXPECT_EQ(launches_of(text, {floats({3}, {1, 2, 4})}).waits, 1);
+  for (const Tensor& x : {floats({3}, {-1, -1, -1}), floats({3}, {-1, 2, -1}),
+                          floats({3}, {1, -1, 4}), floats({3}, {1, 2, 4})})
+    EXPECT_TRUE(devices_agree(text, {x}));
+}
+
 TEST(Executor, ASizeWithNoBoundIsReadBackAndThePlanNamesTheNode) {
   const std::string graph = R"(
     g (int64[n] lengths) => (float[?] y) {
@@ -225,6 +241,31 @@ TEST(ControlFlow, ALoopStopsAtItsTripCountOrItsCondition) {
     EXPECT_TRUE(same(history(2, true, 100), ints({2, 2}, {1, 3, 3, 7})));
     EXPECT_TRUE(same(history(9, true, 20), ints({3, 2}, {1, 3, 3, 7, 6, 14})));
     EXPECT_TRUE(same(history(9, false, 20), ints({0, 2}, {})));
+  }
+}
+
+TEST(ControlFlow, TripsAreStackedOnTheDevice) {
+  const Text text{model_of(R"(
+    g (float[n] x, int64 trips) => (float[?] last, float[?, ?] steps, float[?, ?] survivors)
+    <float zero = {0}> {
+      mask = Greater(x, zero)
+      kept = Compress(x, mask)
+      last, steps, survivors = Loop(trips, , x) <
+        body = body (int64 i, bool go, float[n] sum) => (bool on, float[n] next, float[n] seen,
+                                                         float[?] scaled) {
+          on = Identity(go)
+          next = Add(sum, x)
+          seen = Identity(sum)
+          factor = Cast<to = 1>(i)
+          scaled = Mul(kept, factor)
+        }>
+    })")};
+  const Tensor x = floats({3}, {1, -2, 3});
+  for (const int64_t trips : {1, 3, 40}) {
+    const Tensor count = Tensor::of<int64_t>({}, {trips});
+    EXPECT_EQ(launches_of(text, {x, count}).waits, 1) << trips;
+    EXPECT_TRUE(devices_agree(text, {x, count})) << trips;
+    EXPECT_TRUE(devices_agree(text, {floats({2}, {-1, -1}), count})) << trips;
   }
 }
 
