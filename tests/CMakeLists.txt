@@ -42,13 +42,15 @@ if(WINNOW_HAS_CUDA)
   add_test(NAME faults COMMAND gpusim -- $<TARGET_FILE:winnow_fault_tests> --gtest_brief=1)
 endif()
 
+add_subdirectory(c_api)
+
 # Each Python file is a test of its own, so that ctest runs them side by side.
 set(Python_FIND_STRATEGY LOCATION)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 list(FILTER python_tests EXCLUDE REGEX "^(gpusim|pretrained)/")
 if(NOT WINNOW_PYTHON)
-  list(FILTER python_tests EXCLUDE REGEX "^python/")
+  list(FILTER python_tests EXCLUDE REGEX "^(python|packages)/")
 endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python::Interpreter -m pytest tests/${file}

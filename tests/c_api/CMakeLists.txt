@@ -1,0 +1,7 @@
+enable_language(C)
+add_executable(winnow_c_tests c_api_test.c)
+set_target_properties(winnow_c_tests PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(winnow_c_tests PRIVATE -O0 -Wall -Wextra -Wpedantic)
+target_compile_definitions(winnow_c_tests PRIVATE WINNOW_HAS_CUDA=$<BOOL:${WINNOW_HAS_CUDA}>)
+target_link_libraries(winnow_c_tests PRIVATE winnow $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
+add_test(NAME c_api COMMAND ${with_gpu} $<TARGET_FILE:winnow_c_tests>)
