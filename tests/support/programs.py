@@ -16,9 +16,9 @@ HAS_CUDA = (BIN / "gpusim").exists()
 DEVICES = ["cpu", "cuda"] if HAS_CUDA else ["cpu"]
 
 
-def execute(*command, **options):
+def execute(*command, timeout=900, **options):
     command = [str(word) for word in command]
-    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
 @functools.cache
