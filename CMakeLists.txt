@@ -1,12 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
-project(winnow VERSION 0.1.0 LANGUAGES CXX)
+project(winnow VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "An ONNX backend for the part of a model that selects things")
 
 option(WINNOW_TESTS "Build the tests and the GPU simulator" ${PROJECT_IS_TOP_LEVEL})
 option(WINNOW_CUDA "Build the CUDA kernels where nvcc is found" ON)
 option(WINNOW_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
+option(WINNOW_BUNDLE "Install private copies of the libraries that winnow loads" ON)
+option(WINNOW_MICROMAMBA "Install the dependencies into the build tree" OFF)
 
+if(WINNOW_MICROMAMBA)
+  include(cmake/Micromamba.cmake)
+endif()
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Bundle.cmake)
 
 add_subdirectory(core)
 add_subdirectory(graph)
@@ -18,6 +25,7 @@ add_subdirectory(cli)
 if(WINNOW_PYTHON)
   add_subdirectory(python)
 endif()
+include(cmake/Install.cmake)
 
 if(WINNOW_TESTS)
   enable_testing()

@@ -10,7 +10,7 @@ dependencies:
   - cmake
   - ninja
   - ccache
-  - patchelf
+  - patchelf>=0.19
   - fmt
   - cli11
   - nlohmann_json

@@ -30,5 +30,6 @@ endforeach()
 target_link_libraries(winnow PRIVATE winnow_backend)
 target_link_options(winnow PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library.map LINKER:--no-undefined)
-set_target_properties(winnow PROPERTIES
-  LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(winnow PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR})
+# The dependencies may need the libstdc++ that lies beside them, and the program chooses which loads.
+target_link_directories(winnow INTERFACE $<BUILD_INTERFACE:$<TARGET_FILE_DIR:re2::re2>>)
