@@ -32,10 +32,18 @@ Case make_case(const Text& text, const std::vector<Tensor>& inputs) {
   return result;
 }
 
+// Sessions on one pool share their fused kernels, and NVRTC takes longer than gpusim does.
+std::optional<GpuPool> pool_for(Target target, const Case& test) {
+  if (target != Target::kCuda || test.is_op) return std::nullopt;
+  static const GpuPool kShared;
+  return kShared;
+}
+
 // An Op is there to test its own kernel, with every buffer's end in the simulator's sight.
 Session open(Target target, const Case& test) {
   return Session::from_bytes(test.model, {.device = target == Target::kCuda ? "cuda" : "cpu",
                                           .threads = target == Target::kReference ? 1 : 3,
+                                          .pool = pool_for(target, test),
                                           .reference_kernels = target == Target::kReference,
                                           .rewrites = !test.is_op,
                                           .fusion = !test.is_op,
