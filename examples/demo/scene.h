@@ -1,0 +1,18 @@
+// A made-up street scene, as a YOLOv8 network would report it.
+#pragma once
+
+#include <winnow/tensor.h>
+
+#include <array>
+
+namespace scene {
+
+inline constexpr std::array kClassNames = {"person", "bicycle", "car", "dog"};
+inline constexpr int kClasses = kClassNames.size();
+inline constexpr int kChannels = 4 + kClasses;
+inline constexpr int kCandidates = 2100;
+
+// [1, kChannels, kCandidates]: many overlapping boxes around each object, among weak ones.
+winnow::Tensor detector_head();
+
+}  // namespace scene
