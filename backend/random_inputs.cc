@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "backend/engine.h"
@@ -19,6 +20,10 @@ constexpr Range kUnitRange = {0x1p-14, 1};
 constexpr Range kFreeIntegers = {1, 100};
 constexpr int64_t kMaxParameterElements = 8;
 
+// For free axes. Each is tried where the model refuses the one before, as a TopK's K may.
+constexpr int64_t kFreeLengths[] = {1, 8, 64, 512, 4096};
+constexpr double kMaxStretchedElements = 1 << 22;
+
 // The lengths that a node's indices must stay below: one, or one for each column.
 Extents index_bounds(const Node& node, const Extents& data, const Extents& indices) {
   const int64_t rank = std::ssize(data);
@@ -28,6 +33,7 @@ Extents index_bounds(const Node& node, const Extents& data, const Extents& indic
     return {data.begin() + first, data.begin() + first + indices.back()};
   }
   const int64_t axis = node.op == "ArrayFeatureExtractor" ? -1
+                       : node.op == "ReverseSequence"     ? node.integer("time_axis", 0)
                        : node.op.ends_with("Loss")        ? 1
                                                           : node.integer("axis", 0);
   return {data[normalize_axis(axis, rank)]};
@@ -35,9 +41,9 @@ Extents index_bounds(const Node& node, const Extents& data, const Extents& indic
 
 // Which input indexes the node's first, or -1.
 int index_input(const Node& node) {
-  for (const char* op :
-       {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND",
-        "ArrayFeatureExtractor", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"})
+  for (const char* op : {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND",
+                         "ArrayFeatureExtractor", "NegativeLogLikelihoodLoss",
+                         "SoftmaxCrossEntropyLoss", "ReverseSequence"})
     if (node.op == op) return 1;
   return node.op == "RoiAlign" ? 2 : -1;
 }
@@ -117,6 +123,7 @@ struct Draw {
   const Port* port;
   ValueId id;
   Extents extents;
+  std::vector<std::size_t> free_axes;
   const Value* like = nullptr;
   std::optional<Range> range;  // Where the caller or `like` has settled it.
   Uses uses;
@@ -133,7 +140,8 @@ class Probe final : public StepObserver {
       : engine_(engine), draws_(draws), run_(run) {
     for (const Step& step : engine.program().main().steps)
       for (const Draw& draw : draws)
-        if (draw.uses.last == &step) last_ = &step;
+        if (draw.uses.last == &step || (step.node->op == "TopK" && !draw.free_axes.empty()))
+          last_ = &step;
   }
 
   bool accepts(const std::vector<NamedValue>& inputs) {
@@ -280,16 +288,38 @@ class Drawer {
   }
 
   std::vector<NamedValue> draw() {
+    for (const int64_t length : kFreeLengths) {
+      if (!stretch_free_axes(length) && length > 1) break;
+      if (auto inputs = draw_accepted()) return *std::move(inputs);
+    }
+    stretch_free_axes(1);
+    return draw(Caution::kZeroIndices);  // The run will say what is wrong with them.
+  }
+
+ private:
+  // False if there are none, or an input has become too large.
+  bool stretch_free_axes(int64_t length) {
+    double largest = -1;
+    for (Draw& draw : draws_) {
+      if (draw.free_axes.empty()) continue;
+      for (const std::size_t axis : draw.free_axes) draw.extents[axis] = length;
+      largest = std::max(largest, std::accumulate(draw.extents.begin(), draw.extents.end(), 1.0,
+                                                  std::multiplies<double>()));
+    }
+    return largest >= 0 && largest <= kMaxStretchedElements;
+  }
+
+  std::optional<std::vector<NamedValue>> draw_accepted() {
+    for (Draw& draw : draws_) draw.bounds.clear();
     Probe probe(engine_, draws_, options_.run);
     if (std::ranges::any_of(draws_, &Draw::is_index) && !probe.accepts(draw(Caution::kZeroIndices)))
       probe.accepts(draw(Caution::kAllZero));
     for (const Caution caution :
          {Caution::kInBounds, Caution::kZeroOrOne, Caution::kZeroIndices, Caution::kAllZero})
       if (std::vector<NamedValue> inputs = draw(caution); probe.accepts(inputs)) return inputs;
-    return draw(Caution::kInBounds);  // The run will say what is wrong with them.
+    return std::nullopt;
   }
 
- private:
   const Port& port(const std::string& name, const char* what) const {
     const std::vector<Port>& ports = engine_.program().model().inputs;
     const auto found = std::ranges::find(ports, name, &Port::name);
@@ -323,10 +353,11 @@ class Drawer {
     } else if (imitates) {
       draw.extents = like->tensor().extents();
     } else {
-      for (const auto& [length, axis] : type.shape.value_or(std::vector<DeclaredDim>(1)))
-        draw.extents.push_back(length >= 0                    ? length
-                               : axis_lengths_.contains(axis) ? axis_lengths_.at(axis)
-                                                              : 1);
+      for (const auto& [length, axis] : type.shape.value_or(std::vector<DeclaredDim>(1))) {
+        const bool is_free = length < 0 && !axis_lengths_.contains(axis);
+        if (is_free) draw.free_axes.push_back(draw.extents.size());
+        draw.extents.push_back(length >= 0 ? length : is_free ? 1 : axis_lengths_.at(axis));
+      }
     }
     if (options_.ranges.contains(name)) {
       draw.range = options_.ranges.at(name);

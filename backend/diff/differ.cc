@@ -246,6 +246,7 @@ class Differ::State {
       const Noise noise = baseline.reference.output_noise[i];
       if (std::ranges::count(options_.ignore, name) > 0) continue;
       if (noise.random) {
+        finding.compared = false;
         finding.note = "not compared, since it depends on random numbers";
       } else if (detections_.covers(i)) {
         if (std::exchange(matched, true)) continue;

@@ -62,8 +62,7 @@ class CheckText {
          {std::pair(&check_.nodes, "node"), std::pair(&check_.outputs, "output")}) {
       if (findings->empty()) continue;
       const auto exact = std::ranges::count_if(*findings, [](const Finding& finding) {
-        return finding.difference.exact() &&
-               (finding.note.empty() || finding.difference.elements > 0);
+        return finding.compared && finding.difference.exact();
       });
       const auto failing = std::ranges::count_if(*findings, fails);
       parts.push_back(fmt::format("{}, {} bit for bit{}", counted(std::ssize(*findings), noun),
@@ -216,6 +215,13 @@ std::string Report::vacuity() const {
   if (data_sets.empty()) return "no data set was compared";
   if (on_gpu && gpu_nodes() == 0)
     return "no node ran on the GPU, so the CPU was compared with itself; `winnow plan` says why";
+  const auto compares_nothing = [](const DataSetReport& data) {
+    const Check& last = data.against ? *data.against : *data.plan;
+    return data.passed() && std::ranges::none_of(last.outputs, &Finding::compared) &&
+           (data.against ? last : *data.isolated).nodes.empty();
+  };
+  if (std::ranges::all_of(data_sets, compares_nothing))
+    return "every value depends on random numbers, so nothing was compared";
   return "";
 }
 
@@ -279,7 +285,7 @@ std::string as_junit(const Report& report) {
   }
   if (!report.vacuity().empty())
     suites.emplace_back(Suite{report.device})
-        .add("nodes ran on the GPU", false, {report.vacuity()});
+        .add("something was compared", false, {report.vacuity()});
 
   std::string body;
   int tests = 0, failures = 0;

@@ -23,6 +23,7 @@ struct Finding {
   Difference difference;
   std::string note;
   std::optional<Fp64Errors> fp64;
+  bool compared = true;
 };
 
 // One way of comparing.

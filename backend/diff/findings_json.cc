@@ -33,6 +33,7 @@ Json json_of(const Finding& finding) {
                {"unequal", difference.unequal},
                {"failing", difference.failing},
                {"tolerance", difference.tolerance ? json_of(*difference.tolerance) : Json()}};
+  if (!finding.compared) json["compared"] = false;
   if (finding.place) json["place"] = place_key(*finding.place);
   if (finding.execution > 0) json["visit"] = finding.execution + 1;
   if (!difference.problem.empty()) json["problem"] = difference.problem;

@@ -78,6 +78,7 @@ std::vector<Value> call_wide(const Step& step, std::vector<Value> inputs,
 
 bool draws_numbers(const Step& step, std::span<const Value> inputs) {
   constexpr std::size_t kTrainingMode = 2;
+  if (step.custom != nullptr) return false;  // It is marked random only to keep it from folding.
   if (step.node->op != "Dropout") return step.definition->random;
   return step.node->inputs.size() > kTrainingMode &&
          inputs[kTrainingMode].kind() == ValueKind::kTensor &&

@@ -12,7 +12,8 @@ namespace winnow {
 struct DrawOptions {
   std::uint64_t seed = 0;
 
-  // By input. Other free axes have length 1, unless one of these gives a length to their name.
+  // By input, and so for each axis of the same name. Other free axes have length 1, or more if the
+  // model refuses that.
   std::map<std::string, Extents> shapes;
 
   // The least and greatest value, by input; the name "" serves all floats. They default to (0, 1).

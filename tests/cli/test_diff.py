@@ -103,6 +103,11 @@ def test_random_ops_do_not_fail_it(tmp_path):
     assert "random" in data["plan"]["outputs"][0]["note"]
 
 
+def test_fails_where_random_ops_leave_nothing_to_compare(tmp_path):
+    arguments = saved_run(tmp_path, "g (float[4] x) => (y) { y = RandomUniformLike(x) }", [X], [X])
+    assert "nothing was compared" in report(*arguments, device="cpu")["error"]
+
+
 def test_the_least_tolerances_pass_and_apply_to_one_output(tmp_path):
     arguments = saved_run(tmp_path, TWO_OUTPUTS, [X], [-X + np.float32([0, 0.25, 0, 0]), abs(X)])
     first = report(*arguments, device="cpu")["data_sets"][0]["against"]["first_difference"]

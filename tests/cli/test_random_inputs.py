@@ -49,7 +49,13 @@ def test_each_column_of_a_tuple_has_its_own_bound(draw):
         "g (float[3] x, int64[20] i) => (y) <int64 two = {2}> { j = Add(i, two) y = Gather(x, j) }",
         "g (float[3] x, int64[1] k) => (y) { y, i = TopK(x, k) }",
         "g (int32[50] a, int32[50] b) => (y) { y = Div(a, b) }",
+        "g (float[3, 20] x, int64[20] n) => (y) { y = ReverseSequence(x, n) }",
     ],
 )
 def test_drawn_integers_suit_their_use(draw, graph):
     assert draw(graph)[0].size > 0
+
+
+def test_free_axes_grow_until_k_fits(draw):
+    graph = "g (float[2, N] x) => (x, y) <int64[1] k = {40}> { y, i = TopK(x, k) }"
+    assert [array.shape for array in draw(graph)] == [(2, 64), (2, 40)]
