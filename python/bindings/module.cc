@@ -42,4 +42,5 @@ NB_MODULE(_native, module) {
   bind_cuda(module);
   bind_run_control(module);
   bind_session(module);
+  bind_diff(module);
 }

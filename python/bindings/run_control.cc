@@ -59,13 +59,20 @@ RunControl::Scope::~Scope() {
 
 std::vector<Value> RunControl::Scope::run(const Session& session,
                                           const std::vector<NamedValue>& inputs) {
+  std::vector<Value> outputs;
+  const auto work = [&](const RunOptions& options) { outputs = session.run(inputs, options); };
+  call(std::cref(work));
+  return outputs;
+}
+
+void RunControl::Scope::call(const std::function<void(const RunOptions&)>& work) {
   const bool watched = pthread_equal(pthread_self(), main_thread) && stop_on_interrupt == nullptr;
   while (true) {
     try {
       const nb::gil_scoped_release released;
       std::optional<InterruptWatch> watch;
       if (watched) watch.emplace(stop_);
-      return session.run(inputs, options_);
+      return work(options_);
     } catch (const Cancelled&) {
       if (!watched || !interrupted) throw;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();

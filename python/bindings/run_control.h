@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -23,7 +24,8 @@ class RunControl {
 
     const RunOptions& options() const { return options_; }
 
-    // Session::run without the GIL. On the main thread, SIGINT stops it.
+    // Both release the GIL. On the main thread, SIGINT stops them; the work may then start over.
+    void call(const std::function<void(const RunOptions&)>& work);
     std::vector<Value> run(const Session& session, const std::vector<NamedValue>& inputs);
 
    private:

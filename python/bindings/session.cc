@@ -147,10 +147,7 @@ class BoundSession {
 
  private:
   static Session load(const nb::bytes& source, nb::handle folder, const SessionOptions& options) {
-    const std::string_view text(source.c_str(), source.size());
-    if (folder.is_none()) return without_gil([&] { return Session(std::string(text), options); });
-    const std::string where = to_text(folder);
-    return without_gil([&] { return Session::from_bytes(text, options, where); });
+    return without_gil([&, open = opener(source, folder)] { return open(options); });
   }
 
   static bool any_on_gpu(const nb::dict& feeds) {
@@ -253,6 +250,15 @@ SessionOptions to_session_options(const nb::dict& given) {
   // Runs use streams of their own, which no producer has been told about.
   if (weights.size() > 0) without_gil([&] { wait_for_stream(gpu, nullptr); });
   return options;
+}
+
+std::function<Session(const SessionOptions&)> opener(const nb::bytes& source, nb::handle folder) {
+  const std::string_view text(source.c_str(), source.size());
+  if (folder.is_none())
+    return [path = std::string(text)](const auto& options) { return Session(path, options); };
+  return [text, owner = hold(source), where = to_text(folder)](const auto& options) {
+    return Session::from_bytes(text, options, where);
+  };
 }
 
 void bind_session(nb::module_& module) {

@@ -8,4 +8,7 @@ namespace winnow::python {
 // From the dict that winnow._options.native_options makes. Its log goes to Python's logging.
 SessionOptions to_session_options(const nb::dict& options);
 
+// `source` is a path, or with `folder` given, the model itself. The result needs no GIL.
+std::function<Session(const SessionOptions&)> opener(const nb::bytes& source, nb::handle folder);
+
 }  // namespace winnow::python

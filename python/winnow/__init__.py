@@ -3,6 +3,7 @@
 import logging
 
 from . import _native
+from ._diff import DiffReport, diff
 from ._errors import (
     Cancelled,
     DeviceError,
@@ -24,6 +25,7 @@ __all__ = [
     "Cancelled",
     "CudaTensor",
     "DeviceError",
+    "DiffReport",
     "Error",
     "GpuPool",
     "InferenceSession",
@@ -42,6 +44,7 @@ __all__ = [
     "ResourceExhausted",
     "RunOptions",
     "SessionOptions",
+    "diff",
     "gpu_count",
     "plan",
 ]

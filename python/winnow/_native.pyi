@@ -62,6 +62,40 @@ class Pool:
     def stats(self) -> tuple[int, int, int]: ...
     def trim(self) -> None: ...
 
+class Differ:
+    def __init__(
+        self,
+        source: bytes,
+        folder: bytes | None,
+        options: dict[str, Any],
+        atol: dict[str, float],
+        rtol: dict[str, float],
+        ignore: list[str],
+        detections: list[str],
+        iou: float,
+        fp64: bool,
+    ) -> None: ...
+    def output_names(self) -> list[str]: ...
+    def draw(
+        self,
+        seed: int,
+        shapes: dict[str, Sequence[int]],
+        ranges: dict[str, tuple[float, float]],
+        like: dict[str, Any],
+        control: RunOptions | None,
+    ) -> dict[str, Any]: ...
+    def compare(
+        self,
+        name: str,
+        feeds: dict[str, Any],
+        against: dict[str, Any] | None,
+        control: RunOptions | None,
+    ) -> None: ...
+    def text(self) -> str: ...
+    def json(self) -> str: ...
+    def junit(self) -> str: ...
+    def write_repro(self, folder: str, /) -> str | None: ...
+
 class Session:
     def __init__(self, source: bytes, folder: bytes | None, options: dict[str, Any]) -> None: ...
     def inputs(self) -> list[Any]: ...
