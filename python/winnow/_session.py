@@ -1,7 +1,7 @@
 """Loading and running a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 from . import _native
 from ._errors import InvalidArgument
@@ -13,6 +13,8 @@ from ._ports import NodeArg, Port, stand_in_feeds
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
+Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
+
 
 class MemoryStats(NamedTuple):
     host_used_bytes: int
@@ -20,14 +22,20 @@ class MemoryStats(NamedTuple):
     device: PoolStats
 
 
-def device_for(providers: Sequence[str]) -> str:
-    if not providers or any(name not in (CPU_PROVIDER, CUDA_PROVIDER) for name in providers):
+def device_for(providers: Sequence[Provider]) -> str:
+    listed = dict((entry, {}) if isinstance(entry, str) else entry for entry in providers)
+    if not listed or listed.keys() - {CPU_PROVIDER, CUDA_PROVIDER}:
         raise InvalidArgument(
             f"providers must list {CUDA_PROVIDER}, {CPU_PROVIDER} or both, not {providers!r}"
         )
-    if providers[0] == CPU_PROVIDER:
+    if unknown := {name for options in listed.values() for name in options} - {"device_id"}:
+        raise InvalidArgument(f"winnow has no provider option '{min(unknown)}', only device_id")
+    if next(iter(listed)) == CPU_PROVIDER:
         return "cpu"
-    return "auto" if CPU_PROVIDER in providers else "cuda"
+    gpu = int(listed[CUDA_PROVIDER].get("device_id", 0))
+    if CPU_PROVIDER in listed and (gpu == 0 or _native.gpu_count() == 0):
+        return "auto"
+    return f"cuda:{gpu}"
 
 
 class InferenceSession:
@@ -42,7 +50,7 @@ class InferenceSession:
         path_or_bytes: ModelSource,
         device: str = "auto",
         *,
-        providers: Sequence[str] | None = None,
+        providers: Sequence[Provider] | None = None,
         **options: Unpack[SessionOptions],
     ) -> None:
         if providers is not None:

@@ -88,6 +88,12 @@ def test_providers_choose_the_device():
     assert session.get_providers() == ["CPUExecutionProvider"]
     with pytest.raises(winnow.InvalidArgument, match="Tensorrt"):
         winnow.InferenceSession(parse_model(TOP), providers=["TensorrtExecutionProvider"])
+    with pytest.raises(winnow.DeviceError):
+        cuda = ("CUDAExecutionProvider", {"device_id": 99})
+        winnow.InferenceSession(parse_model(TOP), providers=[cuda])
+    with pytest.raises(winnow.InvalidArgument, match="gpu_mem_limit"):
+        cuda = ("CUDAExecutionProvider", {"gpu_mem_limit": 1})
+        winnow.InferenceSession(parse_model(TOP), providers=[cuda])
 
 
 def test_bad_options_are_named():
