@@ -10,9 +10,6 @@
 namespace gpusim {
 namespace {
 
-// A loop iteration costs 1 of a turn's patience, or this much if it polled memory.
-constexpr int kPollCost = 64;
-
 template <typename Paths>
 LaneMask lanes_of(const Paths& paths) {
   LaneMask lanes = 0;
@@ -105,7 +102,8 @@ void Warp::branch(LaneMask lanes, uint32_t target) {
 }
 
 void Warp::spend_patience() {
-  patience_ -= polled_ ? kPollCost : 1;
+  // Polling again is no use until another warp has run.
+  patience_ = polled_ ? 0 : patience_ - 1;
   if (patience_ <= 0) stop_pc_ = 0;
 }
 
