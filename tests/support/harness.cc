@@ -17,12 +17,14 @@ struct Case {
   std::map<std::string, int64_t> tuning;
   bool is_op;
   bool separate_buffers = is_op;
+  bool rewrites = !is_op;
 };
 
 Case make_case(const Op& op, const std::vector<Tensor>& inputs) {
   OpModel model = make_op_model(op, inputs);
   Case result{std::move(model.text), std::move(model.inputs), op.tuning, true};
   result.tuning.emplace("max_host_bytes", -1);  // Or small cases would never reach a kernel.
+  result.rewrites = op.name == "Compress";      // It reaches the GPU only as NonZero and Gather.
   return result;
 }
 
@@ -41,11 +43,12 @@ std::optional<GpuPool> pool_for(Target target, const Case& test) {
 
 // An Op is there to test its own kernel, with every buffer's end in the simulator's sight.
 Session open(Target target, const Case& test) {
+  const bool op_reference = test.is_op && target == Target::kReference;
   return Session::from_bytes(test.model, {.device = target == Target::kCuda ? "cuda" : "cpu",
                                           .threads = target == Target::kReference ? 1 : 3,
                                           .pool = pool_for(target, test),
                                           .reference_kernels = target == Target::kReference,
-                                          .rewrites = !test.is_op,
+                                          .rewrites = test.rewrites && !op_reference,
                                           .fusion = !test.is_op,
                                           .separate_buffers = test.separate_buffers,
                                           .tuning = test.tuning});
@@ -133,7 +136,8 @@ testing::AssertionResult gives(const Op& op, const std::vector<Tensor>& inputs,
 
 testing::AssertionResult fails_with(const Op& op, const std::vector<Tensor>& inputs,
                                     const std::string& part) {
-  const Case test = make_case(op, inputs);
+  Case test = make_case(op, inputs);
+  test.rewrites = false;  // Or the error would name a node that the rewrite made.
   std::string first;
   for (const Target target : targets()) {
     const char* name = kTargetNames[static_cast<int>(target)];
