@@ -29,6 +29,19 @@ constexpr TuningEntry kTable[] = {
      "A transpose goes through shared memory if both axes are at least this long"},
 
     // TopK and NonMaxSuppression.
+    {"topk_max_warp_k", 16, "Up to this k, a row of up to 256 stays in a warp's registers"},
+    {"topk_max_block_k", 2048, "Up to this k, blocks stream rows in one launch; beyond, they sort"},
+    {"topk_block_threads", 512, "The most threads of a TopK block"},
+    {"topk_busy_blocks", 264, "Rows are split until this many blocks work"},
+    {"topk_max_unselected_length", 32 << 10, "A row up to this length is sorted whole"},
+    {"topk_min_transposed_elements", 1 << 17,
+     "From this size on, TopK along an inner axis transposes its input first"},
+    {"select_run_length", 2048, "How many entries one block sorts for TopK or NMS, at most 2,048"},
+    {"select_merge_ways", 16, "The most sorted runs that one launch merges"},
+    {"nms_min_round", 256, "A block selects this many candidates first, or twice the limit"},
+    {"nms_max_chained_lists", 16, "With more batches times classes, each list gets one block"},
+    {"nms_min_chained_boxes", 768, "So it does with fewer boxes than this"},
+    {"nms_min_chained_limit", 128, "And with a lower limit than this"},
 
     // Elementwise ops.
     {"elementwise_min_threads", 1 << 17,

@@ -1,6 +1,8 @@
 #include "cpu_kernels/reference/topk.h"
 #include "backend/op.h"
 #include "core/fault.h"
+#include "cpu_kernels/tuned/topk.h"
+#include "cuda_kernels/topk.h"
 
 namespace winnow {
 namespace {
@@ -35,13 +37,23 @@ void topk_cpu(CpuCall& call) {
   Tensor values = call.output(0, plan.type, shape);
   Tensor indices = call.output(1, DType::kInt64, shape);
   if (values.size() == 0) return;
-  topk_reference(plan, call.input(0), values, indices, call);
+  const bool is_tuned = !call.wants_reference() && plan.length.value() <= kMaxSelectLength;
+  (is_tuned ? topk_tuned : topk_reference)(plan, call.input(0), values, indices, call);
+}
+
+void topk_cuda(CudaCall& call) {
+  const auto [plan, shape] = plan_topk(call);
+  if (plan.length.capacity() > kMaxSelectLength)
+    CudaCall::decline(fmt::format("its rows have {} elements", plan.length));
+  const DeviceRef values = call.output(0, plan.type, shape).data;
+  const DeviceRef indices = call.output(1, DType::kInt64, shape).data;
+  if (capacity(shape) > 0) launch_topk(plan, call.input(0).data, values, indices, call.recorder());
 }
 
 }  // namespace
 
 void register_topk(OpTable& table) {
-  table.add({.op = "TopK", .cpu = topk_cpu, .host_inputs = {1}});
+  table.add({.op = "TopK", .cpu = topk_cpu, .cuda = on_cuda(topk_cuda), .host_inputs = {1}});
 }
 
 }  // namespace winnow

@@ -5,6 +5,9 @@
 
 namespace winnow {
 
+// The longest row that the fast TopK and NMS kernels index. The reference kernels take any.
+inline constexpr int64_t kMaxSelectLength = (int64_t{1} << 31) - (1 << 16);
+
 // Takes [outer, length, inner] to [outer, k, inner]. Each of the outer x inner lines along the
 // middle axis is called a row.
 struct TopKPlan {

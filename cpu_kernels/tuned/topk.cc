@@ -1,0 +1,292 @@
+// A row streams past a running bound, a vector at a time. Where rows are short or are columns, and
+// k is small, each lane takes a row of its own instead.
+#include "cpu_kernels/tuned/topk.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/sort.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu_kernels/tuned/topk.cc"
+#include <hwy/foreach_target.h>
+// After foreach_target.h.
+#include "cpu_kernels/tuned/entries-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace winnow::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kMaxLaneK = 16;
+constexpr int64_t kMaxLaneLength = 256;
+
+// A thread's part of a shared row has at least this many elements, and as many for each of k.
+constexpr int64_t kMinPartLength = 1 << 15;
+constexpr int64_t kMinPartPerK = 8;
+
+// Finds the k best of elements that come in index order. Those that beat the bound queue up, and
+// whenever the queue fills, a selection cuts it to k and tightens the bound.
+template <typename Bits>
+class Selector {
+ public:
+  using Maker = KeyMaker<Bits>;
+  using Entry = typename Maker::Entry;
+
+  Selector(const Maker& maker, int64_t k, int64_t length, CpuContext& context)
+      : maker_(maker),
+        k_(k),
+        capacity_(k + std::max<int64_t>(k, kMinSpare)),
+        storage_(context, std::min(capacity_, length) + kUnroll * Maker::kMaxLanes),
+        queue_(storage_.data()) {}
+
+  // The best of elements [begin, end) of a row, in no order.
+  std::span<Entry> select(const Bits* row, int64_t stride, int64_t begin, int64_t end) {
+    size_ = 0;
+    is_bounded_ = false;
+    if (stride == 1) {
+      offer(row + begin, begin, end - begin);
+    } else {
+      std::array<Bits, kGathered> gathered;
+      for (int64_t first = begin; first < end; first += kGathered) {
+        const int64_t count = std::min(end - first, kGathered);
+        for (int64_t i = 0; i < count; ++i) gathered[i] = row[(first + i) * stride];
+        offer(gathered.data(), first, count);
+      }
+    }
+    if (size_ > k_) thin_out();
+    return {queue_, static_cast<size_t>(size_)};
+  }
+
+ private:
+  static constexpr int64_t kMinSpare = 32;
+  static constexpr int64_t kGathered = 1024;
+  static constexpr int kUnroll = 4;
+
+  void offer(const Bits* x, int64_t first, int64_t count) {
+    const Maker maker = maker_;
+    const int64_t lanes = Maker::lanes();
+    int64_t at = 0;
+    while (at + kUnroll * lanes <= count) {
+      if (is_bounded_) at = skip_losers(x, at, count);
+      const int64_t end = std::min(at + kUnroll * lanes, count - (lanes - 1));
+      for (; at < end; at += lanes) enqueue(maker.load(x + at), lanes, first + at);
+      if (size_ >= capacity_) thin_out();
+    }
+    for (; at < count; at += lanes) {
+      const int64_t used = std::min(count - at, lanes);
+      enqueue(maker.load(x + at, used), used, first + at);
+    }
+    if (size_ >= capacity_) thin_out();
+  }
+
+  // Nearly all of a long row's time goes here.
+  HWY_INLINE int64_t skip_losers(const Bits* x, int64_t at, int64_t count) const {
+    const typename Maker::Tag d;
+    const Maker maker = maker_;
+    const int64_t lanes = Maker::lanes();
+    const auto bound = hn::Set(d, bound_);
+    for (; at + kUnroll * lanes <= count; at += kUnroll * lanes) {
+      const auto least =
+          hn::Min(hn::Min(maker.load(x + at), maker.load(x + at + lanes)),
+                  hn::Min(maker.load(x + at + 2 * lanes), maker.load(x + at + 3 * lanes)));
+      if (!hn::AllFalse(d, hn::Lt(least, bound))) break;
+    }
+    return at;
+  }
+
+  HWY_INLINE void enqueue(typename Maker::Keys keys, int64_t used, int64_t first) {
+    const typename Maker::Tag d;
+    auto chosen = hn::FirstN(d, used);
+    // An equal key loses, since its index is higher.
+    if (is_bounded_) chosen = hn::And(chosen, hn::Lt(keys, hn::Set(d, bound_)));
+    size_ += Maker::append(keys, chosen, first, queue_ + size_);
+  }
+
+  void thin_out() {
+    move_least_to_front(std::span(queue_, size_), k_);
+    size_ = k_;
+    bound_ = queue_[k_ - 1] >> Maker::kKeyBits;
+    is_bounded_ = true;
+  }
+
+  Maker maker_;
+  int64_t k_;
+  int64_t capacity_;
+  Scratch<Entry> storage_;
+  Entry* queue_;
+  int64_t size_ = 0;
+  typename Maker::Key bound_ = 0;
+  bool is_bounded_ = false;
+};
+
+template <typename Bits>
+class TopK {
+ public:
+  TopK(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& indices)
+      : maker_(plan.type, plan.largest),
+        length_(plan.length.value()),
+        inner_(plan.inner.value()),
+        rows_(plan.outer.value() * inner_),
+        k_(plan.k.value()),
+        x_(static_cast<const Bits*>(x.data())),
+        values_(static_cast<Bits*>(values.mutable_data())),
+        indices_(indices.mutable_values<int64_t>().data()) {}
+
+  void run(CpuContext& context) const {
+    ThreadPool& threads = context.threads();
+    const int64_t lanes = Maker::lanes();
+    // Ordering an element costs about as much as copying this many bytes.
+    constexpr int64_t kCost = 8;
+    const int64_t grain = grain_for((length_ + kMinPartPerK * k_) * kCost);
+    if (k_ <= kMaxLaneK && (inner_ >= lanes || (length_ <= kMaxLaneLength && 2 * rows_ >= lanes))) {
+      return threads.parallel_for(rows_, round_up(grain, lanes), [&](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; row += lanes)
+          select_in_lanes(row, std::min(end - row, lanes));
+      });
+    }
+    const int64_t parts =
+        std::min(threads.size() / rows_, length_ / std::max(kMinPartLength, kMinPartPerK * k_));
+    if (parts > 1) return share_rows(parts, context);
+    threads.parallel_for(rows_, grain, [&](int64_t begin, int64_t end) {
+      Selector<Bits> selector(maker_, k_, length_, context);
+      for (int64_t row = begin; row < end; ++row)
+        write(row, selector.select(x_ + start(row, length_), inner_, 0, length_));
+    });
+  }
+
+ private:
+  using Maker = KeyMaker<Bits>;
+  using Key = typename Maker::Key;
+  using Entry = typename Maker::Entry;
+
+  // Where a row starts in a tensor whose axis has `length` elements.
+  int64_t start(int64_t row, int64_t length) const {
+    const int64_t column = inner_ == 1 ? 0 : row % inner_;
+    return (row - column) * length + column;
+  }
+
+  // Values come from the input, since a key keeps neither a zero's sign nor a NaN's payload.
+  template <typename IndexAt>
+  HWY_INLINE void write(int64_t row, const IndexAt& index_at) const {
+    const int64_t inner = inner_, k = k_, first = start(row, k);
+    const Bits* x = x_ + start(row, length_);
+    for (int64_t rank = 0; rank < k; ++rank) {
+      const int64_t index = index_at(rank);
+      indices_[first + rank * inner] = index;
+      values_[first + rank * inner] = x[index * inner];
+    }
+  }
+
+  void write(int64_t row, std::span<Entry> best) const {
+    sort_ascending(best);
+    write(row, [&](int64_t rank) { return static_cast<Key>(best[rank]); });
+  }
+
+  void share_rows(int64_t parts, CpuContext& context) const {
+    Scratch<Entry> finalists(context, rows_ * parts * k_);
+    context.threads().parallel_for(rows_ * parts, 1, [&](int64_t begin, int64_t end) {
+      Selector<Bits> selector(maker_, k_, length_, context);
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t part = i % parts;
+        const std::span<Entry> best =
+            selector.select(x_ + start(i / parts, length_), inner_, part * length_ / parts,
+                            (part + 1) * length_ / parts);
+        std::copy(best.begin(), best.end(), &finalists[i * k_]);
+      }
+    });
+    for (int64_t row = 0; row < rows_; ++row) {
+      const std::span<Entry> all = finalists.span().subspan(row * parts * k_, parts * k_);
+      move_least_to_front(all, k_);
+      write(row, all.first(k_));
+    }
+  }
+
+  // Each lane's best so far, in order.
+  struct Ranking {
+    HWY_ALIGN Key keys[kMaxLaneK][Maker::kMaxLanes];
+    HWY_ALIGN Key indices[kMaxLaneK][Maker::kMaxLanes];
+
+    HWY_INLINE void insert(typename Maker::Keys key, int64_t index, int64_t k) {
+      const typename Maker::Tag d;
+      if (index >= k && hn::AllFalse(d, hn::Lt(key, hn::Load(d, keys[k - 1])))) return;
+      auto moved_key = key, moved_index = hn::Set(d, index);
+      for (int64_t rank = 0; rank < std::min(index, k); ++rank) {
+        const auto held_key = hn::Load(d, keys[rank]), held_index = hn::Load(d, indices[rank]);
+        const auto yields = hn::Lt(key, held_key);
+        hn::Store(hn::IfThenElse(yields, moved_key, held_key), d, keys[rank]);
+        hn::Store(hn::IfThenElse(yields, moved_index, held_index), d, indices[rank]);
+        moved_key = hn::IfThenElse(yields, held_key, moved_key);
+        moved_index = hn::IfThenElse(yields, held_index, moved_index);
+      }
+      if (index >= k) return;
+      hn::Store(moved_key, d, keys[index]);
+      hn::Store(moved_index, d, indices[index]);
+    }
+  };
+
+  void select_in_lanes(int64_t first_row, int64_t rows) const {
+    const Maker maker = maker_;
+    const int64_t length = length_, inner = inner_, k = k_, lanes = Maker::lanes();
+    Ranking ranking;
+    if (first_row % inner + rows <= inner) {
+      const Bits* x = x_ + start(first_row, length);
+      for (int64_t i = 0; i < length; ++i) ranking.insert(maker.load(x + i * inner, rows), i, k);
+    } else {
+      constexpr int64_t kSteps = 64;
+      Bits transposed[kSteps][Maker::kMaxLanes];
+      for (int64_t first = 0; first < length; first += kSteps) {
+        const int64_t steps = std::min(length - first, kSteps);
+        for (int64_t lane = 0; lane < lanes; ++lane) {
+          const Bits* x = x_ + start(first_row + std::min(lane, rows - 1), length) + first * inner;
+          HWY_UNROLL(4)
+          for (int64_t i = 0; i < steps; ++i) transposed[i][lane] = x[i * inner];
+        }
+        for (int64_t i = 0; i < steps; ++i) ranking.insert(maker.load(transposed[i]), first + i, k);
+      }
+    }
+    for (int64_t lane = 0; lane < rows; ++lane)
+      write(first_row + lane, [&](int64_t rank) { return ranking.indices[rank][lane]; });
+  }
+
+  Maker maker_;
+  int64_t length_;
+  int64_t inner_;
+  int64_t rows_;
+  int64_t k_;
+  const Bits* x_;
+  Bits* values_;
+  int64_t* indices_;
+};
+
+}  // namespace
+
+void topk(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& indices,
+          CpuContext& context) {
+  switch (dtype_size(plan.type)) {
+    case sizeof(uint8_t):
+      return TopK<uint8_t>(plan, x, values, indices).run(context);
+    case sizeof(uint16_t):
+      return TopK<uint16_t>(plan, x, values, indices).run(context);
+    case sizeof(uint32_t):
+      return TopK<uint32_t>(plan, x, values, indices).run(context);
+    default:
+      return TopK<uint64_t>(plan, x, values, indices).run(context);
+  }
+}
+
+}  // namespace winnow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace winnow {
+
+HWY_EXPORT(topk);
+
+void topk_tuned(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& indices,
+                CpuContext& context) {
+  HWY_DYNAMIC_DISPATCH(topk)(plan, x, values, indices, context);
+}
+
+}  // namespace winnow
+#endif

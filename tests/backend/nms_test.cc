@@ -1,0 +1,254 @@
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "tests/gpusim/counters.h"
+#include "tests/support/harness.h"
+
+namespace winnow::test {
+namespace {
+
+using Names = std::vector<std::string>;
+using Tuning = std::map<std::string, int64_t>;
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+const Tuning kBlocks = {{"nms_max_chained_lists", 0}, {"nms_min_round", 1}};
+const Tuning kChain = {{"nms_max_chained_lists", 1000},
+                       {"nms_min_chained_boxes", 0},
+                       {"nms_min_chained_limit", 0},
+                       {"select_run_length", 100},
+                       {"select_merge_ways", 3}};
+
+Op nms(const Tuning& tuning = {}, const std::string& attributes = "") {
+  return {.name = "NonMaxSuppression", .attributes = attributes, .tuning = tuning};
+}
+
+Tensor real(float value) { return floats({}, {value}); }
+
+// The rows for batch 0 and class 0.
+Tensor rows_of(const std::vector<int64_t>& boxes) {
+  std::vector<int64_t> rows;
+  for (const int64_t box : boxes) rows.insert(rows.end(), {0, 0, box});
+  return ints({std::ssize(boxes), 3}, rows);
+}
+
+// One list, in both regimes.
+struct OneList {
+  std::vector<float> boxes;
+  std::vector<float> scores;
+  Tensor limit = scalar(kNoLimit);
+  Tensor iou_threshold = real(0.5);
+  Tensor score_threshold;
+  std::string attributes;
+
+  std::vector<Tensor> inputs() const {
+    const int64_t count = std::ssize(scores);
+    return {floats({1, count, 4}, boxes), floats({1, 1, count}, scores), limit, iou_threshold,
+            score_threshold};
+  }
+
+  testing::AssertionResult keeps(const std::vector<int64_t>& kept) const {
+    const auto in = [&](const Tuning& tuning) {
+      return gives(nms(tuning, attributes), inputs(), {rows_of(kept)});
+    };
+    const testing::AssertionResult result = in(kBlocks);
+    return result ? in(kChain) : result;
+  }
+};
+
+const std::vector<float> kApart = {0, 0, 1, 1, 0, 2, 1, 3, 0, 4, 1, 5};
+
+// Boxes jittered around `objects` places, with scores that often tie.
+std::vector<Tensor> scene(const Extents& scores, int objects, int64_t limit,
+                          const Tensor& score_threshold = {}) {
+  std::mt19937 random(objects);  // NOLINT(bugprone-random-generator-seed)
+  std::uniform_real_distribution<float> jitter(0, 6);
+  std::vector<float> boxes;
+  for (int64_t box = 0; box < scores[0] * scores[2]; ++box) {
+    const std::div_t place = std::div(static_cast<int>(random() % objects), 40);
+    for (const int side : {0, 14})
+      for (const int cell : {place.quot, place.rem})
+        boxes.push_back(16 * cell + side + jitter(random));
+  }
+  return {floats({scores[0], scores[2], 4}, boxes),
+          random_whole(DType::kFloat32, scores, -500, 500), scalar(limit), real(0.45),
+          score_threshold};
+}
+
+Names launches(const Extents& scores, int64_t limit) {
+  Names names = launches_of(nms(), {Tensor(DType::kFloat32, {scores[0], scores[2], 4}),
+                                    Tensor(DType::kFloat32, scores), scalar(limit), real(0.5),
+                                    real(kInfinity)})
+                    .names;
+  std::erase(names, "copy_prefix");  // How a result of large capacity reaches the host.
+  return names;
+}
+
+TEST(Nms, BothThresholdsAreStrict) {
+  OneList halves{.boxes = {0, 0, 1, 2, 0, 0, 1, 1}, .scores = {2, 1}};
+  EXPECT_TRUE(halves.keeps({0, 1}));
+  halves.iou_threshold = real(std::nextafter(0.5f, 0.0f));
+  EXPECT_TRUE(halves.keeps({0}));
+  EXPECT_TRUE(
+      (OneList{.boxes = kApart, .scores = {1, 2, 3}, .score_threshold = real(2)}).keeps({2}));
+  EXPECT_TRUE((OneList{.boxes = kApart, .scores = {0, 1e-45, -0.0}, .score_threshold = real(-0.0)})
+                  .keeps({1}));
+  EXPECT_TRUE(
+      (OneList{.boxes = kApart, .scores = {1, 2, 3}, .score_threshold = real(kNan)}).keeps({}));
+}
+
+TEST(Nms, OrdersByBatchClassScoreAndIndex) {
+  const std::vector<Tensor> inputs = {
+      floats({2, 2, 4}, {0, 0, 1, 1, 2, 2, 3, 3, 0, 0, 1, 1, 1, 1, 0, 0}),
+      floats({2, 2, 2}, {1, 2, -0.0, 0, 5, 5, 1, 2}), list({9}), floats({1}, {0.5})};
+  for (const Tuning& tuning : {kBlocks, kChain})
+    EXPECT_TRUE(gives(nms(tuning), inputs,
+                      {ints({6, 3}, {0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 1, 0, 0, 1, 1, 1})}));
+}
+
+TEST(Nms, DropsNanScoresAndNoOthers) {
+  EXPECT_TRUE((OneList{.boxes = kApart, .scores = {-kInfinity, kNan, kInfinity}}).keeps({2, 0}));
+  EXPECT_TRUE((OneList{.boxes = kApart, .scores = {-kNan, 1, kNan}}).keeps({1}));
+}
+
+TEST(Nms, AnEmptyOrNanBoxNeitherSuppressesNorIsSuppressed) {
+  const OneList list{.boxes = {1, 1, 1, 2, 0, 0, 3, 3, 0, kNan, 3, 3, 1, 1, 1, 2, 0, 0, 3, 3},
+                     .scores = {5, 4, 3, 2, 1},
+                     .iou_threshold = real(0)};
+  EXPECT_TRUE(list.keeps({0, 1, 2, 3}));
+}
+
+TEST(Nms, ReadsCentresAndSizes) {
+  const OneList list{.boxes = {5, 5, 4, 4, 5, 5.5, 4, 4, 9, 5, 4, 4},
+                     .scores = {3, 2, 1},
+                     .attributes = "center_point_box = 1"};
+  EXPECT_TRUE(list.keeps({0, 2}));
+}
+
+TEST(Nms, StopsAtTheLimit) {
+  OneList list{.boxes = kApart, .scores = {1, 2, 3}, .limit = scalar(2)};
+  EXPECT_TRUE(list.keeps({2, 1}));
+  for (const Tensor& none : {scalar(0), scalar(-1), Tensor{}}) {
+    list.limit = none;
+    EXPECT_TRUE(list.keeps({}));
+  }
+  EXPECT_TRUE(OneList{}.keeps({}));
+}
+
+TEST(Nms, ASuppressedBoxSuppressesNothing) {
+  OneList row;  // Each box conflicts with only its neighbours, so every verdict needs the last.
+  std::vector<int64_t> even;
+  for (int box = 0; box < 1100; ++box) {
+    row.boxes.insert(row.boxes.end(), {0, float(box), 1, box + 4.0f});
+    row.scores.push_back(-box);
+    if (box % 2 == 0) even.push_back(box);
+  }
+  EXPECT_TRUE(row.keeps(even));
+}
+
+TEST(Nms, RefusesBadArguments) {
+  OneList list{.boxes = kApart, .scores = {1, 2, 3}, .iou_threshold = real(1.5)};
+  EXPECT_TRUE(fails_with(nms(), list.inputs(), "iou_threshold 1.5"));
+  list.iou_threshold = real(1);
+  list.score_threshold = floats({2}, {0, 0});
+  EXPECT_TRUE(fails_with(nms(), list.inputs(), "score_threshold must hold one element"));
+  EXPECT_TRUE(fails_with(nms(), {floats({1, 3, 4}, kApart), floats({1, 1, 2}, {1, 2})}, "are not"));
+}
+
+TEST(Nms, ChoosesARegimeByShape) {
+  const Names blocks = {"nms_block_lists"};
+  EXPECT_EQ(launches({1, 80, 8400}, kNoLimit), blocks);
+  EXPECT_EQ(launches({1, 17, 768}, 128), blocks);
+  EXPECT_EQ(launches({1, 16, 767}, 128), blocks);
+  EXPECT_EQ(launches({1, 16, 768}, 127), blocks);
+  EXPECT_EQ(launches({1, 16, 768}, 128), (Names{"nms_sort_runs", "nms_chain"}));
+  EXPECT_EQ(launches({1, 1, 30'000}, kNoLimit),
+            (Names{"nms_sort_runs", "nms_merge_runs", "nms_chain"}));
+  EXPECT_EQ(launches({1, 1, 1'000'000}, kNoLimit).size(), 4);
+}
+
+TEST(Nms, MatchesTheReferenceAroundTileAndChunkEdges) {
+  for (const Tuning& tuning : {kBlocks, kChain})
+    for (const int64_t boxes : {1, 33, 64, 65, 256, 257, 1024, 1025})
+      EXPECT_TRUE(devices_agree(nms(tuning), scene({1, 1, boxes}, 30, kNoLimit))) << boxes;
+}
+
+TEST(Nms, MatchesTheReferenceAtEachLimit) {
+  for (const Tuning& tuning : {kBlocks, kChain})
+    for (const int64_t limit : {1, 32, 256, 257})
+      EXPECT_TRUE(devices_agree(nms(tuning), scene({1, 2, 700}, 1500, limit))) << limit;
+}
+
+TEST(Nms, MatchesTheReferenceWhereCandidatesFarOutnumberWinners) {
+  EXPECT_TRUE(devices_agree(nms(kBlocks), scene({1, 1, 9000}, 3, 40)));
+  EXPECT_TRUE(devices_agree(nms(), scene({1, 1, 4500}, 20, kNoLimit, real(-400))));
+}
+
+TEST(Nms, TheCpuMatchesTheReferenceWhereThreadsShareAList) {
+  const std::vector<Tensor> inputs = scene({1, 1, 4000}, 2500, kNoLimit);
+  const Tensor expected = run(Target::kReference, nms(), inputs)[0];
+  EXPECT_GT(expected.extents()[0], 1500);
+  EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected));
+}
+
+TEST(Nms, MatchesTheReferenceOnBoxesOfAnyBits) {
+  const std::vector<Tensor> inputs = {random_bits(DType::kFloat32, {1, 400, 4}),
+                                      random_bits(DType::kFloat32, {1, 2, 400}, 2),
+                                      scalar(kNoLimit), real(0)};
+  for (const Tuning& tuning : {kBlocks, kChain}) {
+    for (const char* format : {"center_point_box = 0", "center_point_box = 1"}) {
+      Op op = nms(tuning, format);
+      op.misaligned = {0, 1};
+      EXPECT_TRUE(devices_agree(op, inputs)) << format;
+    }
+  }
+}
+
+TEST(Nms, MatchesTheReferenceOnManyLists) {
+  for (const Tuning& tuning : {kBlocks, kChain}) {
+    EXPECT_TRUE(devices_agree(nms(tuning), scene({3, 4, 301}, 40, 25, real(350))));
+    EXPECT_TRUE(devices_agree(nms(tuning), scene({2, 258, 3}, 2, 2, real(300))));
+  }
+}
+
+TEST(Nms, TakesTheBoxCountFromTheDeviceWithoutAWait) {
+  for (const Tuning& tuning : {kBlocks, kChain}) {
+    for (const int64_t boxes : {0, 5, 333}) {
+      Op op = nms(tuning);
+      op.device_sized = {{0, 1, boxes}, {1, 2, boxes}};
+      op.constants = {2, 3};
+      const std::vector<Tensor> inputs = scene({2, 3, 600}, 25, kNoLimit, real(0));
+      EXPECT_TRUE(devices_agree(op, inputs)) << boxes;
+      EXPECT_EQ(launches_of(op, inputs).waits, 1);
+    }
+  }
+}
+
+TEST(Nms, TakesTheScoreThresholdFromTheDeviceWithoutAWait) {
+  const Text text{R"(<ir_version: 10, opset_import: ["": 18]>
+      g (float[1, N, 4] boxes, float[1, 1, N] scores) => (int64[K, 3] selected)
+      <int64 limit = {9}> {
+        least = ReduceMin<keepdims = 0>(scores)
+        selected = NonMaxSuppression(boxes, scores, limit, , least)
+      })"};
+  const std::vector<Tensor> inputs = {floats({1, 3, 4}, kApart), floats({1, 1, 3}, {2, 1, 3})};
+  EXPECT_TRUE(same(run(Target::kCpu, text, inputs)[0], rows_of({2, 0})));
+  EXPECT_TRUE(devices_agree(text, inputs));
+  EXPECT_EQ(launches_of(text, inputs).waits, 1);
+}
+
+TEST(Nms, LaunchesDoNotGrowWithBatchesOrClasses) {
+  if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts launches";
+  for (const auto& [scores, launches] :
+       {std::pair<Extents, int>{{1, 1, 2100}, 3}, {{2, 2, 800}, 2}, {{3, 20, 100}, 1}}) {
+    gpusim::reset_counters();
+    run(Target::kCuda, nms(), scene(scores, 10, kNoLimit, real(400)));
+    EXPECT_EQ(gpusim::read_counters().launches, launches) << to_string(scores);
+  }
+}
+
+}  // namespace
+}  // namespace winnow::test
