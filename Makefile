@@ -36,8 +36,10 @@ format: $(ENV)/.installed $(LINT_ENV)/.installed
 
 gpu-bundle: $(ENV)/.installed | prerequisites
 	$(CONFIGURE) --preset bundle
-	$(CMAKE) --build build-bundle -j $(JOBS)
-	$(PYTHON) scripts/gpu_bundle.py build-bundle dist/gpu-bundle
+	$(CMAKE) --build build-bundle -j $(JOBS) --target gpu_bundle
+	rm -rf dist/gpu-bundle
+	$(CMAKE) --install build-bundle --component gpu-bundle --strip --prefix dist/gpu-bundle
+	du -sh dist/gpu-bundle
 
 configure: $(ENV)/.installed | prerequisites
 	$(CONFIGURE) --preset default
