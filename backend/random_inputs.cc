@@ -124,8 +124,9 @@ struct Draw {
   ValueId id;
   Extents extents;
   std::vector<std::size_t> free_axes;
-  const Value* like = nullptr;
-  std::optional<Range> range;  // Where the caller or `like` has settled it.
+  const Value* like = nullptr;     // Kept as it is.
+  const Value* example = nullptr;  // Integers to fall back on.
+  std::optional<Range> range;      // Where the caller or `like` has settled it.
   Uses uses;
   Extents bounds;  // Of an index; they repeat along the elements.
 
@@ -292,8 +293,11 @@ class Drawer {
       if (!stretch_free_axes(length) && length > 1) break;
       if (auto inputs = draw_accepted()) return *std::move(inputs);
     }
+    // If the model refuses these too, the run will say why.
     stretch_free_axes(1);
-    return draw(Caution::kZeroIndices);  // The run will say what is wrong with them.
+    for (Draw& draw : draws_)
+      if (draw.example != nullptr) draw.like = draw.example;
+    return draw(Caution::kZeroIndices);
   }
 
  private:
@@ -366,6 +370,9 @@ class Drawer {
     } else if (imitates && draw.uses.indexes.empty()) {
       draw.range = range_of(like->tensor());
     }
+    if (imitates && !holds_reals(draw.type()) && !options_.shapes.contains(name) &&
+        !options_.ranges.contains(name))
+      draw.example = like;
   }
 
   std::vector<NamedValue> draw(Caution caution) const {

@@ -94,6 +94,14 @@ def test_trials_imitate_the_data_and_keep_its_parameters(tmp_path):
 
 
 @needs_cuda
+def test_trials_keep_integers_that_the_model_refuses_when_drawn(tmp_path):
+    model = write_model(tmp_path, "g (int64[50] a, int64[50] b) => (y) { y = Div(a, b) }")
+    signs = np.tile([-1, 1], 25)
+    data = write_data(tmp_path / "data", "input", [signs, signs])
+    assert report(model, "--data", data, "--trials", 1)["passed"]
+
+
+@needs_cuda
 def test_random_ops_do_not_fail_it(tmp_path):
     model = write_model(
         tmp_path, "g (float[4] x) => (y) { r = RandomUniformLike(x) y = Add(x, r) }"
