@@ -33,6 +33,9 @@ if(WINNOW_CUDA AND CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)
+  # CMake 3.25.1, which Debian 12 ships, does not know this flag.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 13 REQUIRED)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
   add_compile_options(
