@@ -15,6 +15,7 @@ export PATH := $(PATH):/usr/local/cuda/bin
 export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 export CCACHE_DEPEND := 1
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 
 .PHONY: build demo test lint format gpu-bundle configure prerequisites clean
 

@@ -1,6 +1,8 @@
 winnow_layer(backend USES winnow_graph winnow_allocator winnow_cpu_kernels winnow_cuda_kernels)
 find_package(nlohmann_json CONFIG REQUIRED)
 target_link_libraries(winnow_backend PRIVATE nlohmann_json::nlohmann_json)
+winnow_precompile(winnow_backend fmt/ranges.h backend/op.h core/dispatch.h core/elements.h
+  winnow/session.h)
 
 # Each ops/NAME.cc defines register_NAME; the registry includes this list of them.
 file(GLOB op_files CONFIGURE_DEPENDS ops/*.cc)
@@ -14,7 +16,7 @@ set_source_files_properties(${op_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Re
 
 # Reports take no time to write, and long to optimise.
 set_source_files_properties(diff/findings.cc diff/findings_json.cc diff/differ.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 
 set_source_files_properties(session.cc PROPERTIES
   COMPILE_DEFINITIONS WINNOW_VERSION="${PROJECT_VERSION}")

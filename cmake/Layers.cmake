@@ -22,3 +22,13 @@ function(winnow_glob_sources result folder)
   endif()
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
+
+# winnow_precompile(TARGET [HEADERS...]) parses the usual headers once, and not in each of the
+# target's files, where it is most of the compiler's work. A file may differ from its target in its
+# level of optimisation, but not in having none: use -Og.
+function(winnow_precompile target)
+  set(headers algorithm array cmath cstring filesystem functional map memory mutex numeric optional
+    set span string unordered_map unordered_set variant vector ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()

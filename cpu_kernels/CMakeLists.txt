@@ -4,6 +4,8 @@ find_package(utf8proc CONFIG REQUIRED GLOBAL)
 
 winnow_layer(cpu_kernels USES winnow_core)
 target_link_libraries(winnow_cpu_kernels PRIVATE hwy::hwy re2::re2 utf8proc::utf8proc)
+winnow_precompile(winnow_cpu_kernels core/cpu_context.h core/dispatch.h core/elements.h
+  core/errors.h)
 # Highway compiles each kernel once for each target: here AVX-512, AVX2 and the baseline.
 target_compile_definitions(winnow_cpu_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
@@ -22,3 +24,7 @@ else()
   set(left_out image/bmp.cc image/compressed.cc image/decode.cc image/pnm.cc)
 endif()
 set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
+
+# Highway has each of these include itself again, and their time goes to optimising.
+file(GLOB tuned_files tuned/*.cc)
+set_source_files_properties(${tuned_files} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

@@ -10,8 +10,9 @@ winnow_layer(graph USES winnow_core)
 target_link_libraries(winnow_graph PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
                       ${WINNOW_ZIP_LIBRARY})
 target_include_directories(winnow_graph SYSTEM PRIVATE ${WINNOW_ZIP_INCLUDE_DIR})
+winnow_precompile(winnow_graph fmt/ranges.h onnx/onnx_pb.h core/errors.h core/dispatch.h graph/ir.h)
 # Loading spends its time inside protobuf, whose headers are slow to optimise.
 target_compile_options(winnow_graph PRIVATE $<$<CONFIG:Release>:-O1>)
 # Recipes are long expressions that run once, and the rest of the builder waits on libonnx.
 file(GLOB_RECURSE builder_files builder/*.cc)
-set_source_files_properties(${builder_files} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${builder_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)

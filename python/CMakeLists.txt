@@ -21,6 +21,7 @@ set_target_properties(winnow_python PROPERTIES
 target_include_directories(winnow_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(winnow_python PRIVATE winnow Python::NumPy dlpack::dlpack fmt::fmt
   $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
+winnow_precompile(winnow_python nanobind/nanobind.h fmt/format.h winnow/session.h)
 
 # What a wheel holds beside the Python sources. NVIDIA's wheels put cuBLAS and NVRTC in nvidia/cu13.
 winnow_install(COMPONENT python EXCLUDE_FROM_ALL LIBDIR winnow/lib RUNPATH ../../nvidia/cu13/lib

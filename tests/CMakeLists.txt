@@ -14,7 +14,9 @@ add_executable(winnow_tests ${test_sources})
 target_link_libraries(winnow_tests PRIVATE winnow_backend GTest::gmock GTest::gtest_main)
 # Tests compile several times faster so, and spend their time in the library anyway.
 target_compile_options(winnow_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
-set_source_files_properties(support/tensors.cc PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(support/tensors.cc PROPERTIES
+  COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+winnow_precompile(winnow_tests fmt/ranges.h gmock/gmock.h core/dispatch.h winnow/session.h)
 
 if(WINNOW_HAS_CUDA)
   set(with_gpu ${CMAKE_CURRENT_SOURCE_DIR}/support/with_gpu.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

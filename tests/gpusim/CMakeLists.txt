@@ -16,7 +16,8 @@ list(REMOVE_DUPLICATES functions)
 list(TRANSFORM functions REPLACE " T (.+)" "MISSING(\\1)")
 list(JOIN functions "\n" functions)
 configure_file(missing.cc.in missing.cc @ONLY)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/missing.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/missing.cc PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 file(GLOB_RECURSE interpreter CONFIGURE_DEPENDS checks/*.cc device/*.cc ops/*.cc ptx/*.cc)
 add_library(gpusim_device OBJECT report.cc ${interpreter})
@@ -25,6 +26,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(gpusim_device PUBLIC -march=x86-64-v3)
 endif()
 target_compile_options(gpusim_device PUBLIC -ftree-vectorize -fno-trapping-math)
+winnow_precompile(gpusim_device)
 
 # One library answers to both names, so that cuBLAS shares the runtime's streams and memory. It has
 # its own C++ library, so a test that replaces operator new does not reach into it.
@@ -32,6 +34,7 @@ set(stand_ins ${PROJECT_BINARY_DIR}/lib/gpusim)
 file(GLOB runtime CONFIGURE_DEPENDS runtime/*.cc)
 add_library(gpusim_cudart SHARED ${runtime} ${CMAKE_CURRENT_BINARY_DIR}/missing.cc)
 target_link_libraries(gpusim_cudart PRIVATE gpusim_device)
+winnow_precompile(gpusim_cudart)
 target_link_options(gpusim_cudart PRIVATE -static-libstdc++
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,-Bsymbolic,-z,nodelete)
 set_target_properties(gpusim_cudart PROPERTIES
