@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def preprocessor_flags(command: str) -> list[str]:
     words = iter(shlex.split(command))
     flags: list[str] = []
     for word in words:
-        if word == "-isystem":
+        if word in {"-isystem", "-include"}:
             flags += [word, next(words)]
         elif word == "--options-file":
             flags += preprocessor_flags((ROOT / "build" / next(words)).read_text())
@@ -49,6 +50,20 @@ def language_flags(source: Path) -> list[str]:
     return [*cuda, "-Wno-unknown-cuda-version", f"-isystem{toolkit}/include/cccl", "-std=c++20"]
 
 
+def precompile(commands: list[list[str]], clang: Path, folder: Path) -> None:
+    """Points each command at clang's own build of the header that g++ precompiles for it."""
+    built: dict[str, str] = {}
+    for words in (words for words in commands if "-include" in words):
+        at = words.index("-include")
+        header = words[at + 1]
+        del words[at : at + 2]
+        if header not in built:
+            built[header] = str(folder / f"{len(built)}.pch")
+            options = ["-w", "-fpch-instantiate-templates", "-xc++-header", header]
+            subprocess.check_call([clang / "bin/clang++", *words, *options, "-o", built[header]])
+        words += ["-include-pch", built[header]]
+
+
 def tidy(sources: list[Path], clang: Path, jobs: int) -> bool:
     database = json.loads((ROOT / "build/compile_commands.json").read_text())
     flags = {Path(entry["file"]): preprocessor_flags(entry["command"]) for entry in database}
@@ -59,13 +74,18 @@ def tidy(sources: list[Path], clang: Path, jobs: int) -> bool:
     toolchain = ["--no-default-config", "--sysroot=/", f"--gcc-install-dir={gcc}"]
     toolchain.append("--target=" + gcc.parent.name)
 
-    def check(source: Path) -> bool:
-        arguments = [*toolchain, *language_flags(source), *flags.get(source, usual)]
-        return passes(clang / "bin/clang-tidy", "--quiet", source, "--", *arguments)
-
     if not any(path.suffix == ".cu" for path in flags):
         sources = [source for source in sources if source in flags]
-    with ThreadPoolExecutor(jobs) as pool:
+    arguments = {
+        source: [*toolchain, *language_flags(source), *flags.get(source, usual)]
+        for source in sources
+    }
+
+    def check(source: Path) -> bool:
+        return passes(clang / "bin/clang-tidy", "--quiet", source, "--", *arguments[source])
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
+        precompile(list(arguments.values()), clang, Path(folder))
         return all(list(pool.map(check, sources)))
 
 
