@@ -293,6 +293,12 @@ __global__ void __launch_bounds__(RunMerge::kThreads)
   });
 }
 
+// Every waiting warp of a list polls the same cache line. Those with `chunks` still between it and
+// their own have time to spare, and leave the line to the next chunk.
+__device__ void yield_to(uint32_t chunks) {
+  if (chunks > 0) __nanosleep(256 * ::min(chunks, 8u));
+}
+
 // What a block knows of its chunk of a list's sorted candidates. A word has a bit for each of 32.
 struct Chunk {
   Box boxes[kChunk];
@@ -330,8 +336,10 @@ struct Chunk {
     for (uint32_t word = warp % kChunkWords; word < words; word += kChunkWords) {
       const Box held = earlier[word * kWarpSize + lane_id()];
       uint64_t verdict = 0;
-      while ((verdict = __shfl_sync(kFullWarp, verdicts[word].peek(), 0)) == 0)
+      while ((verdict = __shfl_sync(kFullWarp, verdicts[word].peek(), 0)) == 0) {
         if (__any_sync(kFullWarp, closed.peek() != 0)) return false;
+        yield_to((words - 1 - word) / kChunkWords);
+      }
       kept += __popc(uint32_t(verdict));
       for (uint32_t left = verdict; left != 0; left &= left - 1) {
         const auto from = [&](float side) { return __shfl_sync(kFullWarp, side, __ffs(left) - 1); };
@@ -488,9 +496,11 @@ void launch_chain(const Problem& problem, const NmsBuffers& buffers, Recorder& r
 void launch_nms(const NmsPlan& plan, const NmsBuffers& buffers, const Dim& count,
                 Recorder& recorder) {
   const Problem problem{plan, {DType::kFloat32, /*largest=*/true, plan.boxes.capacity()}, count};
+  const int64_t boxes = plan.boxes.capacity();
   const bool is_chained = plan.most_lists() <= recorder.tuning("nms_max_chained_lists") &&
-                          plan.boxes.capacity() >= recorder.tuning("nms_min_chained_boxes") &&
-                          plan.limit.capacity() >= recorder.tuning("nms_min_chained_limit");
+                          boxes >= recorder.tuning("nms_min_chained_boxes") &&
+                          (plan.limit.capacity() >= recorder.tuning("nms_min_chained_limit") ||
+                           boxes > recorder.tuning("nms_max_unchained_boxes"));
   (is_chained ? launch_chain : launch_block_lists)(problem, buffers, recorder);
 }
 

@@ -42,6 +42,7 @@ constexpr TuningEntry kTable[] = {
     {"nms_max_chained_lists", 16, "With more batches times classes, each list gets one block"},
     {"nms_min_chained_boxes", 768, "So it does with fewer boxes than this"},
     {"nms_min_chained_limit", 128, "And with a lower limit than this"},
+    {"nms_max_unchained_boxes", 1 << 18, "Unless it has more boxes than this"},
 
     // Elementwise ops.
     {"elementwise_min_threads", 1 << 17,

@@ -12,6 +12,8 @@ foreach(folder support core graph allocator cpu_kernels cuda_kernels backend)
 endforeach()
 add_executable(winnow_tests ${test_sources})
 target_link_libraries(winnow_tests PRIVATE winnow_backend GTest::gmock GTest::gtest_main)
+target_include_directories(winnow_tests SYSTEM PRIVATE
+  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 # Tests compile several times faster so, and spend their time in the library anyway.
 target_compile_options(winnow_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set_source_files_properties(support/tensors.cc PROPERTIES

@@ -25,6 +25,15 @@ constexpr int64_t kMaxLaneLength = 256;
 constexpr int64_t kMinPartLength = 1 << 15;
 constexpr int64_t kMinPartPerK = 8;
 
+constexpr int kCacheLine = 64;
+constexpr int kPrefetchDistance = 2048;
+
+// The address may lie past the tensor.
+HWY_INLINE void prefetch(const void* base, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
 // Finds the k best of elements that come in index order. Those that beat the bound queue up, and
 // whenever the queue fills, a selection cuts it to k and tightens the bound.
 template <typename Bits>
@@ -50,6 +59,7 @@ class Selector {
       std::array<Bits, kGathered> gathered;
       for (int64_t first = begin; first < end; first += kGathered) {
         const int64_t count = std::min(end - first, kGathered);
+        HWY_UNROLL(8)
         for (int64_t i = 0; i < count; ++i) gathered[i] = row[(first + i) * stride];
         offer(gathered.data(), first, count);
       }
@@ -87,6 +97,8 @@ class Selector {
     const int64_t lanes = Maker::lanes();
     const auto bound = hn::Set(d, bound_);
     for (; at + kUnroll * lanes <= count; at += kUnroll * lanes) {
+      for (int ahead = 0; ahead < kUnroll * lanes * sizeof(Bits); ahead += kCacheLine)
+        prefetch(x + at, kPrefetchDistance + ahead);
       const auto least =
           hn::Min(hn::Min(maker.load(x + at), maker.load(x + at + lanes)),
                   hn::Min(maker.load(x + at + 2 * lanes), maker.load(x + at + 3 * lanes)));
@@ -139,6 +151,12 @@ class TopK {
     // Ordering an element costs about as much as copying this many bytes.
     constexpr int64_t kCost = 8;
     const int64_t grain = grain_for((length_ + kMinPartPerK * k_) * kCost);
+    if (k_ == 1 && inner_ == 1 && length_ >= lanes && length_ < kMinPartLength) {
+      return threads.parallel_for(rows_, grain, [&](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; ++row)
+          write(row, [index = best_index(x_ + row * length_)](int64_t) { return index; });
+      });
+    }
     if (k_ <= kMaxLaneK && (inner_ >= lanes || (length_ <= kMaxLaneLength && 2 * rows_ >= lanes))) {
       return threads.parallel_for(rows_, round_up(grain, lanes), [&](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; row += lanes)
@@ -202,6 +220,23 @@ class TopK {
     }
   }
 
+  // The row has at least a vector of elements. Its last vector may overlap the one before.
+  Key best_index(const Bits* x) const {
+    const typename Maker::Tag d;
+    const Maker maker = maker_;
+    const int64_t lanes = Maker::lanes(), last = length_ - lanes;
+    auto best = maker.load(x), firsts = hn::Zero(d);
+    for (int64_t at = 0; at < last;) {
+      at = std::min(at + lanes, last);
+      prefetch(x + at, kPrefetchDistance);
+      const auto keys = maker.load(x + at);
+      firsts = hn::IfThenElse(hn::Lt(keys, best), hn::Set(d, at), firsts);
+      best = hn::Min(best, keys);
+    }
+    return hn::ReduceMin(d, hn::IfThenElse(hn::Eq(best, hn::MinOfLanes(d, best)),
+                                           hn::Add(firsts, hn::Iota(d, 0)), hn::Set(d, length_)));
+  }
+
   // Each lane's best so far, in order.
   struct Ranking {
     HWY_ALIGN Key keys[kMaxLaneK][Maker::kMaxLanes];
@@ -209,7 +244,9 @@ class TopK {
 
     HWY_INLINE void insert(typename Maker::Keys key, int64_t index, int64_t k) {
       const typename Maker::Tag d;
-      if (index >= k && hn::AllFalse(d, hn::Lt(key, hn::Load(d, keys[k - 1])))) return;
+      // Earlier in the row, some lane gains too often for the branch to pay.
+      if (index >= 4 * Maker::lanes() * k && hn::AllFalse(d, hn::Lt(key, hn::Load(d, keys[k - 1]))))
+        return;
       auto moved_key = key, moved_index = hn::Set(d, index);
       for (int64_t rank = 0; rank < std::min(index, k); ++rank) {
         const auto held_key = hn::Load(d, keys[rank]), held_index = hn::Load(d, indices[rank]);
@@ -231,7 +268,10 @@ class TopK {
     Ranking ranking;
     if (first_row % inner + rows <= inner) {
       const Bits* x = x_ + start(first_row, length);
-      for (int64_t i = 0; i < length; ++i) ranking.insert(maker.load(x + i * inner, rows), i, k);
+      for (int64_t i = 0; i < length; ++i) {
+        prefetch(x + i * inner, 2 * kCacheLine);  // For the columns that come next.
+        ranking.insert(maker.load(x + i * inner, rows), i, k);
+      }
     } else {
       constexpr int64_t kSteps = 64;
       Bits transposed[kSteps][Maker::kMaxLanes];

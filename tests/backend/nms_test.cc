@@ -3,7 +3,11 @@
 #include <random>
 
 #include "tests/gpusim/counters.h"
+#include "tests/support/edges.h"
 #include "tests/support/harness.h"
+#include "tests/support/instruction_sets.h"
+#include "tests/support/op_model.h"
+#include "winnow/session.h"
 
 namespace winnow::test {
 namespace {
@@ -78,13 +82,16 @@ std::vector<Tensor> scene(const Extents& scores, int objects, int64_t limit,
           score_threshold};
 }
 
-Names launches(const Extents& scores, int64_t limit) {
-  Names names = launches_of(nms(), {Tensor(DType::kFloat32, {scores[0], scores[2], 4}),
-                                    Tensor(DType::kFloat32, scores), scalar(limit), real(0.5),
-                                    real(kInfinity)})
-                    .names;
+Names launches(const Op& op, const std::vector<Tensor>& inputs) {
+  Names names = launches_of(op, inputs).names;
   std::erase(names, "copy_prefix");  // How a result of large capacity reaches the host.
   return names;
+}
+
+// For plans, which depend on no values.
+std::vector<Tensor> blank_scene(const Extents& scores) {
+  return {Tensor(DType::kFloat32, {scores[0], scores[2], 4}), Tensor(DType::kFloat32, scores),
+          scalar(kNoLimit), real(0.5), real(kInfinity)};
 }
 
 TEST(Nms, BothThresholdsAreStrict) {
@@ -158,16 +165,53 @@ TEST(Nms, RefusesBadArguments) {
   EXPECT_TRUE(fails_with(nms(), {floats({1, 3, 4}, kApart), floats({1, 1, 2}, {1, 2})}, "are not"));
 }
 
-TEST(Nms, ChoosesARegimeByShape) {
-  const Names blocks = {"nms_block_lists"};
-  EXPECT_EQ(launches({1, 80, 8400}, kNoLimit), blocks);
-  EXPECT_EQ(launches({1, 17, 768}, 128), blocks);
-  EXPECT_EQ(launches({1, 16, 767}, 128), blocks);
-  EXPECT_EQ(launches({1, 16, 768}, 127), blocks);
-  EXPECT_EQ(launches({1, 16, 768}, 128), (Names{"nms_sort_runs", "nms_chain"}));
-  EXPECT_EQ(launches({1, 1, 30'000}, kNoLimit),
-            (Names{"nms_sort_runs", "nms_merge_runs", "nms_chain"}));
-  EXPECT_EQ(launches({1, 1, 1'000'000}, kNoLimit).size(), 4);
+TEST(Nms, ChoosesARegimeForLargeShapes) {
+  EXPECT_EQ(launches(nms(), blank_scene({1, 80, 8400})), Names{"nms_block_lists"});
+  EXPECT_EQ(launches(nms(), blank_scene({1, 1, 1'000'000})).size(), 4);
+}
+
+TEST(Nms, MatchesTheReferenceOnBothSidesOfEachBoundary) {
+  struct Case {
+    Extents scores;
+    int64_t limit;
+    Names launches;
+    Tuning tuning;
+  };
+  const Names blocks = {"nms_block_lists"}, chain = {"nms_sort_runs", "nms_chain"};
+  const Names one_merge = {"nms_sort_runs", "nms_merge_runs", "nms_chain"};
+  const Names two_merges = {"nms_sort_runs", "nms_merge_runs", "nms_merge_runs", "nms_chain"};
+  const Tuning short_blocks = {{"nms_max_unchained_boxes", 1000}};
+  const Case cases[] = {{{1, 16, 768}, 128, chain},
+                        {{1, 17, 768}, 128, blocks},
+                        {{1, 1, 768}, 128, chain},
+                        {{1, 1, 767}, 128, blocks},
+                        {{1, 1, 768}, 127, blocks},
+                        {{1, 1, 1000}, 5, blocks, short_blocks},
+                        {{1, 1, 1001}, 5, chain, short_blocks},
+                        {{1, 1, 2048}, 128, chain},
+                        {{1, 1, 2049}, 128, one_merge},
+                        {{1, 1, 32'768}, 128, one_merge},
+                        {{1, 1, 32'769}, 128, two_merges}};
+  for (const Case& test : cases) {
+    SCOPED_TRACE(testing::Message() << to_string(test.scores) << ", limit " << test.limit);
+    const std::vector<Tensor> inputs = scene(test.scores, 150, test.limit, real(400));
+    EXPECT_EQ(launches(nms(test.tuning), inputs), test.launches);
+    EXPECT_TRUE(devices_agree(nms(test.tuning), inputs));
+  }
+}
+
+TEST(Nms, MemoryGrowsNoFasterThanTheBoxes) {
+  const auto arena_bytes = [](const Extents& scores) {
+    const OpModel model = make_op_model(nms(), blank_scene(scores));
+    const Plan plan = Session::from_bytes(model.text, {.device = "cpu"}).plan(model.inputs, "cuda");
+    return plan.segments.at(0).arena_bytes;
+  };
+  for (const int64_t classes : {1, 20}) {
+    const int64_t small = arena_bytes({1, classes, 30'000});
+    EXPECT_GT(small, classes * 30'000 * sizeof(float));
+    EXPECT_LT(small, classes * 30'000 * 100) << classes;
+    EXPECT_LT(arena_bytes({1, classes, 300'000}), 11 * small) << classes;
+  }
 }
 
 TEST(Nms, MatchesTheReferenceAroundTileAndChunkEdges) {
@@ -191,7 +235,15 @@ TEST(Nms, TheCpuMatchesTheReferenceWhereThreadsShareAList) {
   const std::vector<Tensor> inputs = scene({1, 1, 4000}, 2500, kNoLimit);
   const Tensor expected = run(Target::kReference, nms(), inputs)[0];
   EXPECT_GT(expected.extents()[0], 1500);
-  EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected));
+  on_each_instruction_set(
+      [&] { EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected)); });
+}
+
+TEST(Nms, MatchesTheReferenceOnInfiniteAndSubnormalBoxes) {
+  const std::vector<Tensor> inputs = {random_edges(DType::kFloat32, {1, 300, 4}),
+                                      random_edges(DType::kFloat32, {1, 1, 300}, 2),
+                                      scalar(kNoLimit), real(0.1)};
+  on_each_instruction_set([&] { EXPECT_TRUE(devices_agree(nms(), inputs)); });
 }
 
 TEST(Nms, MatchesTheReferenceOnBoxesOfAnyBits) {
@@ -242,10 +294,12 @@ TEST(Nms, TakesTheScoreThresholdFromTheDeviceWithoutAWait) {
 
 TEST(Nms, LaunchesDoNotGrowWithBatchesOrClasses) {
   if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts launches";
-  for (const auto& [scores, launches] :
-       {std::pair<Extents, int>{{1, 1, 2100}, 3}, {{2, 2, 800}, 2}, {{3, 20, 100}, 1}}) {
+  for (const auto& [scores, launches] : {std::pair<Extents, int>{{1, 2, 33'000}, 4},
+                                         {{1, 1, 2100}, 3},
+                                         {{2, 2, 800}, 2},
+                                         {{4, 20, 100}, 1}}) {
     gpusim::reset_counters();
-    run(Target::kCuda, nms(), scene(scores, 10, kNoLimit, real(400)));
+    run(Target::kCuda, nms(), scene(scores, 10, 200, real(480)));
     EXPECT_EQ(gpusim::read_counters().launches, launches) << to_string(scores);
   }
 }

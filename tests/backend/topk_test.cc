@@ -3,7 +3,9 @@
 #include <numeric>
 
 #include "tests/gpusim/counters.h"
+#include "tests/support/edges.h"
 #include "tests/support/harness.h"
+#include "tests/support/instruction_sets.h"
 
 namespace winnow::test {
 namespace {
@@ -87,21 +89,62 @@ TEST(TopK, RefusesAKOutsideTheRow) {
   }
 }
 
-TEST(TopK, ChoosesARegimeByShape) {
-  EXPECT_EQ(launches({9, 256}, 16), Names{"topk_warp_rows"});
-  EXPECT_EQ(launches({9, 257}, 16), Names{"topk_block_rows"});
-  EXPECT_EQ(launches({9, 256}, 17), Names{"topk_block_rows"});
-  EXPECT_EQ(launches({1, 8192}, 50), Names{"topk_block_rows"});
-  EXPECT_EQ(launches({1, 8193}, 50), Names{"topk_split_rows"});
+TEST(TopK, ChoosesARegimeForLargeShapes) {
+  EXPECT_EQ(launches({132, 8193}, 50), Names{"topk_split_rows"});
   EXPECT_EQ(launches({133, 8193}, 50), Names{"topk_block_rows"});
   EXPECT_EQ(launches({1, 3'000'000}, 2048), Names{"topk_split_rows"});
-  EXPECT_EQ(launches({1, 32768}, 2049), (Names{"topk_sort_runs", "topk_merge_runs"}));
-  EXPECT_EQ(launches({1, 32769}, 2049),
-            (Names{"topk_radix_select", "topk_sort_runs", "topk_merge_runs"}));
   EXPECT_EQ(launches({1, 128'000}, 128'000),
             (Names{"topk_sort_runs", "topk_merge_runs", "topk_merge_runs"}));
-  EXPECT_EQ(launches({512, 255}, 5, topk({}, "axis = 0")).size(), 1);
-  EXPECT_EQ(launches({512, 256}, 5, topk({}, "axis = 0")).size(), 2);
+}
+
+TEST(TopK, MatchesTheReferenceOnBothSidesOfEachBoundary) {
+  struct Case {
+    Extents extents;  // The axis is 1.
+    int64_t k;
+    Names launches;
+    Tuning tuning;
+    DType type = DType::kFloat32;
+  };
+  const Names warp = {"topk_warp_rows"}, block = {"topk_block_rows"}, split = {"topk_split_rows"};
+  const Names sort = {"topk_sort_runs", "topk_merge_runs"};
+  const Names select = {"topk_radix_select", "topk_sort_runs", "topk_merge_runs"};
+  const Tuning few_blocks = {{"topk_busy_blocks", 4}};
+  const Case cases[] = {
+      {{9, 256}, 16, warp},
+      {{9, 257}, 16, block},
+      {{9, 256}, 17, block},
+      {{1, 8192}, 256, block},
+      {{1, 8193}, 257, split},
+      {{1, 4096}, 50, block, {}, DType::kFloat64},
+      {{1, 4097}, 50, split, {}, DType::kFloat64},
+      {{2, 8193}, 50, split, few_blocks},
+      {{3, 8193}, 50, block, few_blocks},
+      {{1, 300'000}, 50, split},
+      {{1, 9000}, 2048, split},
+      {{1, 4097}, 2049, sort},
+      {{1, 32'768}, 2049, sort},
+      {{1, 32'769}, 2049, select},
+      {{1, 128}, 50, sort, kSelect},  // The selection may leave 64 candidates.
+      {{1, 129}, 50, select, kSelect},
+      {{1, 1800}, 1800, sort, kSort},
+      {{1, 1801}, 1801, {"topk_sort_runs", "topk_merge_runs", "topk_merge_runs"}, kSort}};
+  for (const Case& test : cases) {
+    SCOPED_TRACE(testing::Message() << to_string(test.extents) << ", k = " << test.k);
+    const Op op = topk(test.tuning, "axis = 1");
+    const std::vector<Tensor> inputs = {random_real(test.type, test.extents, -4, 4),
+                                        list({test.k})};
+    EXPECT_EQ(launches_of(op, inputs).names, test.launches);
+    EXPECT_TRUE(devices_agree(op, inputs));
+  }
+}
+
+TEST(TopK, TransposesOnlyManyLongColumns) {
+  const Op op = topk({{"topk_min_transposed_elements", 1000}}, "axis = 0");
+  for (const auto& [extents, count] :
+       {std::pair<Extents, int>{{333, 3}, 1}, {{250, 4}, 2}, {{32, 40}, 1}, {{33, 40}, 2}}) {
+    EXPECT_EQ(launches(extents, 5, op).size(), count) << to_string(extents);
+    EXPECT_TRUE(devices_agree(op, {noise(extents), list({5})})) << to_string(extents);
+  }
 }
 
 TEST(TopK, MatchesTheReferenceOnShortRows) {
@@ -117,16 +160,6 @@ TEST(TopK, MatchesTheReferenceAroundTileAndRunEdges) {
       for (const int64_t k : {1, 32, 33, 400})
         EXPECT_TRUE(devices_agree(topk(tuning), {noise({2, length}), list({k})}))
             << length << ", " << k << ", " << testing::PrintToString(tuning);
-}
-
-TEST(TopK, MatchesTheReferenceAtFullSizeBoundaries) {
-  for (const auto& [length, k] : {std::pair<int64_t, int64_t>{8192, 256},
-                                  {8193, 257},
-                                  {20'000, 2048},
-                                  {4097, 4097},
-                                  {32'769, 2049},
-                                  {300'000, 50}})
-    EXPECT_TRUE(devices_agree(topk(), {noise({1, length}), list({k})})) << length << ", " << k;
 }
 
 TEST(TopK, MatchesTheReferenceInEveryType) {
@@ -218,18 +251,26 @@ TEST(TopK, TheCpuMatchesTheReferenceInEachOfItsRegimes) {
     int64_t k;
   };
   const Case cases[] = {
-      {{37, 256, 1}, 16},  {{37, 257, 1}, 16},     {{37, 256, 1}, 17},  // A lane for each row.
-      {{3, 300, 21}, 16},  {{3, 300, 21}, 17},     {{2, 2100, 3}, 5},   // Columns.
-      {{1, 65'535, 1}, 9}, {{1, 100'001, 1}, 4000}};                    // Threads share a row.
-  for (const auto& [extents, k] : cases) {
-    for (const DType type : {DType::kInt8, DType::kFloat16, DType::kFloat32, DType::kInt64}) {
-      const std::vector<Tensor> inputs = {random_bits(type, extents), list({k})};
-      const Op op = topk({}, "axis = 1");
-      const std::vector<Tensor> expected = run(Target::kReference, op, inputs);
-      const std::vector<Tensor> actual = run(Target::kCpu, op, inputs);
-      for (const int output : {0, 1})
-        EXPECT_TRUE(same(actual[output], expected[output]))
-            << dtype_name(type) << to_string(extents) << k;
+      {{9, 15, 1}, 1},     {{9, 16, 1}, 1},     {{9, 83, 1}, 1},     // The best alone.
+      {{37, 256, 1}, 16},  {{37, 257, 1}, 16},  {{37, 256, 1}, 17},  // A lane for each row.
+      {{3, 300, 21}, 2},   {{3, 300, 21}, 17},  {{2, 2100, 3}, 5},   // Columns.
+      {{1, 32'767, 1}, 1}, {{1, 32'768, 1}, 1},  // The longest for the best alone.
+      {{1, 65'535, 1}, 9}, {{1, 65'536, 1}, 9}, {{1, 100'001, 1}, 4000}};  // Threads share a row.
+  for (const Case& test : cases) {
+    for (const DType type : {DType::kInt8, DType::kFloat16, DType::kFloat32, DType::kFloat64}) {
+      for (const bool has_ties : {false, true}) {
+        const std::vector<Tensor> inputs = {
+            has_ties ? random_edges(type, test.extents) : random_bits(type, test.extents),
+            list({test.k})};
+        const Op op = topk({}, has_ties ? "axis = 1" : "axis = 1, largest = 0");
+        const std::vector<Tensor> expected = run(Target::kReference, op, inputs);
+        on_each_instruction_set([&] {
+          const std::vector<Tensor> actual = run(Target::kCpu, op, inputs);
+          for (const int output : {0, 1})
+            EXPECT_TRUE(same(actual[output], expected[output]))
+                << dtype_name(type) << to_string(test.extents) << test.k;
+        });
+      }
     }
   }
 }
