@@ -18,6 +18,14 @@ int64_t bytes_of(const Value& value) {
 
 bool has_unknown_shape(const Slot& slot) { return !slot.host && !is_known(slot.remote->shape); }
 
+// Whether a value on the device could be a size or a shape.
+bool is_like_a_shape(const Remote& remote) {
+  constexpr int64_t kMaxLength = 8;
+  return (remote.type == DType::kInt64 || remote.type == DType::kInt32) && !remote.sizes &&
+         remote.shape.size() <= 1 && is_known(remote.shape) &&
+         element_count(to_extents(remote.shape)) <= kMaxLength;
+}
+
 }  // namespace
 
 Placer::Placer(Interpreter& interpreter, Tracer& tracer, bool by_size)
@@ -155,8 +163,11 @@ Placer::Outputs Placer::record(const Step& step, const Inputs& inputs) {
         needed < 0 ? "it needs a size that only the device knows"
                    : fmt::format("it needs the value of '{}'",
                                  interpreter_.program().name(step.node->inputs[needed]));
+    const std::vector<Wanted> shapes = live_shapes();
     wait_for(
-        step, inputs, [&](int i) { return i == needed || step.use(i) == InputUse::kHost; }, reason);
+        step, inputs, [&](int i) { return i == needed || step.use(i) == InputUse::kHost; }, reason,
+        shapes);
+    for (const Wanted& shape : shapes) shape.slot->varies = false;
   }
 }
 
@@ -220,14 +231,27 @@ void Placer::compute_stand_ins(const Step& step, const Inputs& inputs, Outputs& 
 }
 
 void Placer::wait_for(const Step& step, const Inputs& inputs, FunctionRef<bool(int)> wanted,
-                      std::string_view reason) {
-  std::vector<Wanted> values;
+                      std::string_view reason, std::vector<Wanted> values) {
   for (int i = 0; i < std::ssize(inputs); ++i)
-    if (inputs[i] != nullptr && !inputs[i]->host && wanted(i))
+    if (inputs[i] != nullptr && !inputs[i]->host && wanted(i) &&
+        std::ranges::find(values, inputs[i], &Wanted::slot) == values.end())
       values.push_back({inputs[i], step.node->inputs[i]});
   tracer_.fetch(values, &step, reason);
   for (Slot* input : inputs)
     if (input != nullptr) Tracer::settle(*input);
+}
+
+// A model that needs one size from the device soon needs others that follow from it, or from its
+// neighbours. So all come back in one wait, and arithmetic on them is the host's from then on.
+std::vector<Wanted> Placer::live_shapes() {
+  std::vector<Wanted> shapes;
+  for (ValueId id = 0; id < std::ssize(interpreter_.program().model().values); ++id) {
+    const Slot* slot = interpreter_.peek(id);
+    if (slot != nullptr && !slot->host && is_like_a_shape(*slot->remote) &&
+        (!tracer_.planning() || slot->remote->stand_in))
+      shapes.push_back({&interpreter_.slot(id), id});
+  }
+  return shapes;
 }
 
 void Placer::fetch(std::span<Slot* const> slots, const Step& step, std::string_view reason) {

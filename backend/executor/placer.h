@@ -31,7 +31,8 @@ class Placer {
   Outputs call_kernel(const Step& step, const Inputs& inputs, int64_t max_allocation);
   void compute_stand_ins(const Step& step, const Inputs& inputs, Outputs& outputs);
   void wait_for(const Step& step, const Inputs& inputs, FunctionRef<bool(int input)> wanted,
-                std::string_view reason);
+                std::string_view reason, std::vector<Wanted> values = {});
+  std::vector<Wanted> live_shapes();
 
   Interpreter& interpreter_;
   Tracer& tracer_;
