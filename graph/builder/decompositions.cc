@@ -151,6 +151,18 @@ Outputs split_unevenly(GraphBuilder&, Invocation& call) {
   return kEmitAsEdited;
 }
 
+Outputs split_by_slices(GraphBuilder&, Invocation& call) {
+  if (!is_computed(call.input(1))) return kEmitAsEdited;
+  Exprs parts;
+  Expr start = 0;
+  for (int part = 0; part < call.outputs; ++part) {
+    const Expr end = start + element(call.input(1), part);
+    parts.push_back(slice(call.input(0), call.integer("axis", 0), start, end));
+    start = end;
+  }
+  return parts;
+}
+
 Outputs smallest_k(GraphBuilder& graph, Invocation& call) {
   call.attributes.erase("sorted");
   if (call.integer("largest", 1) != 0) return kEmitAsEdited;
@@ -247,7 +259,7 @@ Outputs reshape_to_zero(GraphBuilder& graph, Invocation& call) {
   column[0] = -1;
   const Expr stood = graph.op("Reshape", {call.input(0), column});
   call.inputs[0] =
-      rank == 1 ? stood : graph.op("Expand", {stood, cast(~equal(shape, 0), DType::kInt64)});
+      rank == 1 ? stood : graph.op("Tile", {stood, cast(~equal(shape, 0), DType::kInt64)});
   return kEmitAsEdited;
 }
 
@@ -365,6 +377,7 @@ constexpr Change kChanges[] = {
     {"Slice", true, 10, slice_by_gather},
     {"Softmax", true, 13, along_one_axis},
     {"Split", true, 18, split_unevenly},
+    {"Split", true, 13, split_by_slices},
     {"TopK", true, 11, smallest_k},
     {"Trilu", true, 14, trilu},
     {"", false, 11, axes_from_start},

@@ -239,8 +239,10 @@ std::vector<ValueType> infer(const OpSchema& schema, Spelled& spelled, bool may_
   const onnx::ShapeInferenceOptions options;
   onnx::shape_inference::InferenceContextImpl context(
       spelled.node, types_by_name, constants_by_name, no_sparse_constants, options);
+  // The first LessOrEqual and GreaterOrEqual infer no shape.
+  const OpSchema& rule = schema.Name().ends_with("OrEqual") ? newest_schema(schema.Name()) : schema;
   try {
-    schema.GetTypeAndShapeInferenceFunction()(context);
+    rule.GetTypeAndShapeInferenceFunction()(context);
   } catch (const std::exception& failure) {
     if (!may_fail) throw InvalidArgument(failure.what());
   }
@@ -334,6 +336,7 @@ Invocation bind_arguments(const std::string& op, const Exprs& inputs, const Name
       std::vector<std::string> known;
       for (const auto& formal : schema.inputs()) known.push_back(formal.GetName());
       for (const auto& [attribute, formal] : schema.attributes()) known.push_back(attribute);
+      std::sort(known.begin() + std::ssize(schema.inputs()), known.end());
       throw invalid("{} has no argument '{}'; it has {}", call.op, name, fmt::join(known, ", "));
     }
     if (is_attribute ? call.attribute(name) : call.input(*position))

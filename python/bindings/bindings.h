@@ -9,6 +9,7 @@ namespace nb = nanobind;
 
 void import_numpy();
 
+void bind_builder(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_diff(nb::module_& module);
 void bind_run_control(nb::module_& module);

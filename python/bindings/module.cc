@@ -39,6 +39,7 @@ NB_MODULE(_native, module) {
   import_numpy();
   module.attr("version") = winnow::version();
 
+  bind_builder(module);
   bind_cuda(module);
   bind_run_control(module);
   bind_session(module);

@@ -3,6 +3,7 @@
 import logging
 
 from . import _native
+from ._builder import Expr, GraphBuilder, LoopStep
 from ._diff import DiffReport, diff
 from ._errors import (
     Cancelled,
@@ -14,9 +15,11 @@ from ._errors import (
     ResourceExhausted,
 )
 from ._native import CudaTensor, PendingRun, RunOptions, gpu_count
+from ._onnx_model import OnnxModel, SplitModel, split
 from ._options import GpuPool, PoolStats, SessionOptions
 from ._plan import Plan, PlannedLaunch, PlannedNode, PlannedSegment, PlannedTransfer
 from ._ports import NodeArg
+from ._recipes import Recipe, RecipeParameter, attach, recipes
 from ._session import InferenceSession, MemoryStats, plan
 
 __version__ = _native.version
@@ -27,13 +30,17 @@ __all__ = [
     "DeviceError",
     "DiffReport",
     "Error",
+    "Expr",
     "GpuPool",
+    "GraphBuilder",
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
     "LimitExceeded",
+    "LoopStep",
     "MemoryStats",
     "NodeArg",
+    "OnnxModel",
     "PendingRun",
     "Plan",
     "PlannedLaunch",
@@ -41,12 +48,18 @@ __all__ = [
     "PlannedSegment",
     "PlannedTransfer",
     "PoolStats",
+    "Recipe",
+    "RecipeParameter",
     "ResourceExhausted",
     "RunOptions",
     "SessionOptions",
+    "SplitModel",
+    "attach",
     "diff",
     "gpu_count",
     "plan",
+    "recipes",
+    "split",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -32,8 +32,7 @@ struct Ranking {
 
 Ranking rank_candidates(const Expr& scores, int64_t count) {
   // Padding in front wins the ties with non-candidates, and lets a short row fill its places.
-  const Exprs top =
-      GraphBuilder::of({scores}).topk(pad_axis(scores, 1, count, 0, -kInfinity), count);
+  const Exprs top = greatest(pad_axis(scores, 1, count, 0, -kInfinity), count);
   const Expr is_valid = top[1] >= count;
   return {where(is_valid, top[0], 0), is_valid, top[1] - count};
 }
@@ -80,7 +79,10 @@ struct Candidates {
 struct Survivors {
   Expr images;
   Expr scores;
-  Detections found;
+  Expr classes;
+  Expr indices;
+  Expr boxes;  // Positions in `all_boxes`, of which only the few that are picked are read.
+  Expr all_boxes;
 };
 
 Survivors suppress(Arguments& in, const Candidates& candidates, int64_t count) {
@@ -111,16 +113,17 @@ Survivors suppress(Arguments& in, const Candidates& candidates, int64_t count) {
             {{"center_point_box", candidates.are_centered}})
           .with_shape({-1, 3});
 
-  const Expr list = gather(rows, 0, 1), label = gather(rows, 1, 1), box = gather(rows, 2, 1);
+  const auto column = [&](int at) { return squeeze(slice(rows, 1, at, at + 1), 1); };
+  const Expr list = column(0), label = column(1), box = column(2);
   const Expr flat_box = list * box_count + box;
-  const auto flat_boxes = apply("Flatten", {boxes}, {{"axis", 2}});
   return {.images = has_own_boxes ? list / classes : list,
           .scores = gather(ravel(scores), (list * length(scores, 1) + label) * box_count + box),
-          .found = {.boxes = gather(flat_boxes, flat_box),
-                    .classes = has_own_boxes ? list % classes
-                               : is_agnostic ? gather(ravel(best), flat_box)
-                                             : label,
-                    .indices = box}};
+          .classes = has_own_boxes ? list % classes
+                     : is_agnostic ? gather(ravel(best), flat_box)
+                                   : label,
+          .indices = box,
+          .boxes = flat_box,
+          .all_boxes = apply("Flatten", {boxes}, {{"axis", 2}})};
 }
 
 NamedExprs detect(Arguments& in, const Candidates& candidates, const Expr& like) {
@@ -130,10 +133,10 @@ NamedExprs detect(Arguments& in, const Candidates& candidates, const Expr& like)
   const Ranking ranking = rank_candidates(where(is_its_own, kept.scores, -kInfinity), count);
 
   const Expr rows = where(ranking.is_valid, ranking.positions + 1, 0);
-  const Expr boxes = pick_rows(kept.found.boxes, rows);
+  const Expr boxes = pick_rows(kept.all_boxes, pick_rows(kept.boxes + 1, rows));
   return results(ranking,
                  {candidates.are_centered ? center_to_corners(boxes) : boxes,
-                  pick_rows(kept.found.classes, rows), pick_rows(kept.found.indices, rows)},
+                  pick_rows(kept.classes, rows), pick_rows(kept.indices, rows)},
                  count, like);
 }
 

@@ -9,9 +9,8 @@ constexpr DType kIndex = DType::kInt64;
 
 // The best `k` along the last axis, or all where there are fewer.
 Exprs best(const Expr& scores, int64_t k) {
-  GraphBuilder graph = GraphBuilder::of({scores});
   const int64_t known = known_length(scores, -1);
-  return graph.topk(scores, known >= 0 ? Expr(std::min(k, known)) : minimum(length(scores, -1), k));
+  return greatest(scores, known >= 0 ? Expr(std::min(k, known)) : minimum(length(scores, -1), k));
 }
 
 Expr take_along_last(const Expr& x, const Expr& positions) {
@@ -20,9 +19,10 @@ Expr take_along_last(const Expr& x, const Expr& positions) {
 
 // The softmax of the whole row, for some of its entries.
 Expr share_of(const Expr& entries, const Expr& row) {
-  const Expr greatest = slice(entries, -1, 0, 1);
-  return apply("Exp", {entries - greatest}) /
-         reduce("ReduceSum", apply("Exp", {row - greatest}), -1, true);
+  const Expr peak = slice(entries, -1, 0, 1);
+  const int axis = rank_of(row) - 1;  // ONNX Runtime ignores a negative one on an empty input.
+  return apply("Exp", {entries - peak}) /
+         reduce("ReduceSum", apply("Exp", {row - peak}), axis, true);
 }
 
 NamedExprs top_k(Arguments& in) {
@@ -54,9 +54,8 @@ NamedExprs sample(Arguments& in) {
   // With no temperature, all but the greatest become -infinity.
   const Expr sorted = cast(top[0], kFloat);
   const Expr temperature = maximum(for_each_row("temperature"), std::numeric_limits<float>::min());
-  const Expr greatest = slice(sorted, 1, 0, 1);  // It may be infinite itself.
-  const Expr shares =
-      apply("Softmax", {where(sorted < greatest, (sorted - greatest) / temperature, 0)});
+  const Expr peak = slice(sorted, 1, 0, 1);  // It may be infinite itself.
+  const Expr shares = apply("Softmax", {where(sorted < peak, (sorted - peak) / temperature, 0)});
   const Expr before = apply("CumSum", {shares, 1}, {{"exclusive", 1}});
 
   // Rounding can bring `before` to 1, which must not cut off a p of 1.
@@ -106,7 +105,7 @@ NamedExprs moe_route(Arguments& in) {
   const Expr given = in.tensor("logits", {2}), logits = cast(given, kFloat);
   const int64_t k = in.integer("k", 1), known = known_length(logits, 1);
   if (known >= 0 && k > known) throw invalid("k is {}, but there are {} experts", k, known);
-  const Exprs top = in.graph.topk(logits, k);
+  const Exprs top = greatest(logits, k);
   const Expr weights = share_of(top[0], in.flag("normalize") ? top[0] : logits);
   const Expr experts = ravel(top[1]), order = stable_order(experts);
   const std::vector<AxisLength> shape = declared_shape(top[1]);
@@ -120,6 +119,24 @@ NamedExprs moe_route(Arguments& in) {
 }
 
 }  // namespace
+
+Exprs greatest(const Expr& scores, const Expr& k) {
+  GraphBuilder graph = GraphBuilder::of({scores});
+  std::vector<AxisLength> shape = declared_shape(scores);
+  if (shape.empty()) throw invalid("a scalar has no axis to rank along");
+  const auto has_entries = [](const AxisLength& axis) { return axis.length > 0; };
+  constexpr int kFirstWithComputedK = 10;
+  if (graph.opset() < kFirstWithComputedK ||
+      std::all_of(shape.begin(), shape.end() - 1, has_entries))
+    return graph.topk(scores, k);
+
+  // ONNX Runtime's TopK dies of a division by zero where there are no rows, unless k is 0 too.
+  Exprs top = graph.topk(scores, minimum(apply("Size", {scores}), k));
+  const Expr restored = list({Extents(shape.size() - 1, 0), k});
+  shape.back() = constant_of(k) != nullptr ? integer_of(k, "k") : int64_t{-1};
+  for (Expr& each : top) each = apply("Reshape", {each, restored}).with_shape(shape);
+  return top;
+}
 
 Expr stable_order(const Expr& keys) {
   return GraphBuilder::of({keys}).topk(keys, length(keys, 0), 0, false)[1];

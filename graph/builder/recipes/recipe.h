@@ -60,6 +60,9 @@ RecipeTable ragged_recipes();
 // How often each of 0 to `size` - 1 occurs in a vector of int64.
 Expr count_occurrences(const Expr& values, const Expr& size);
 
+// The `k` greatest along the last axis, and their positions.
+Exprs greatest(const Expr& scores, const Expr& k);
+
 // The positions of a vector's entries in rising order, equal ones in their own.
 Expr stable_order(const Expr& keys);
 
