@@ -14,6 +14,9 @@ namespace {
 // Keeps a kernel's compile time to about a second, and its arguments far below the limit.
 constexpr int64_t kMaxKernelCost = 192;
 
+// For what belongs to no node and cannot fault, as writing the extents of an output does.
+constexpr int kNoStep = -1;
+
 struct NotCompiled {};
 
 class Fuser {
@@ -135,6 +138,7 @@ class Fuser {
     fused.launch.kernel = *kernel;
     std::set<int> steps;
     for (const FusedNode& node : nodes) steps.insert(static_cast<int>(node.step));
+    steps.erase(kNoStep);
     tasks_.push_back({{std::move(fused.launch)}, {steps.begin(), steps.end()}});
   }
 
@@ -142,7 +146,8 @@ class Fuser {
   int include(int id, std::vector<FusedNode>& nodes, std::vector<int>& numbers) const {
     if (numbers[id] >= 0) return numbers[id];
     const FusionGraph::Node& node = graph_.nodes[id];
-    FusedNode fused{node.task->form.get(), &node.facts, node.task->steps.front(), {}, node.cost};
+    const int step = node.task->steps.empty() ? kNoStep : node.task->steps.front();
+    FusedNode fused{node.task->form.get(), &node.facts, step, {}, node.cost};
     for (const int producer : node.producers)
       fused.producers.push_back(is_inlined(producer) ? include(producer, nodes, numbers) : -1);
     nodes.push_back(std::move(fused));
