@@ -8,6 +8,7 @@ option(WINNOW_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(WINNOW_BUNDLE "Install private copies of the libraries that winnow loads" ON)
 option(WINNOW_MICROMAMBA "Install the dependencies into the build tree" OFF)
 option(WINNOW_EXAMPLES "Build the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(WINNOW_ONEDNN "Use oneDNN for convolution, pooling and matrix products on the CPU" ON)
 
 if(WINNOW_MICROMAMBA)
   include(cmake/Micromamba.cmake)

@@ -28,3 +28,11 @@ set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
 # Highway has each of these include itself again, and their time goes to optimising.
 file(GLOB tuned_files tuned/*.cc)
 set_source_files_properties(${tuned_files} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+if(WINNOW_ONEDNN)
+  find_package(dnnl 3.13 CONFIG REQUIRED GLOBAL)
+  target_link_libraries(winnow_cpu_kernels PRIVATE DNNL::dnnl)
+  set_source_files_properties(tuned/no_onednn.cc PROPERTIES HEADER_FILE_ONLY ON)
+else()
+  set_source_files_properties(tuned/onednn.cc PROPERTIES HEADER_FILE_ONLY ON)
+endif()

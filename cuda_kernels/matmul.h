@@ -35,8 +35,9 @@ struct DeviceProduct {
 
 void launch_product(const DeviceProduct& product, Recorder& recorder);
 
-// Takes any sizes. Rows whose count is on the device are padded with zeros to their capacity, in a
-// launch of its own; where that would waste too much work, this throws SizeOnDevice.
+// Takes any sizes. Where the row count is on the device, all rows of the capacity are multiplied:
+// what the spare ones hold reaches only spare rows of the result. Throws SizeOnDevice where that
+// would waste too much work.
 void launch_matmul(const MatMulPlan& plan, DType type, DeviceRef a, DeviceRef b, DeviceRef y,
                    Recorder& recorder, float alpha = 1);
 

@@ -8,7 +8,6 @@
 #include <limits>
 
 #include "core/errors.h"
-#include "cuda_kernels/fusable.h"
 
 namespace winnow {
 namespace {
@@ -182,16 +181,6 @@ class GemmCall {
   std::vector<Repeat> repeats_;
 };
 
-// A copy, since what follows the rows in their own buffer may be unwritten, or another value's.
-DeviceRef pad_rows(const MatMulPlan& plan, DType type, DeviceRef a, Recorder& recorder) {
-  const int64_t elements = plan.rows.capacity() * plan.depth;
-  if (elements > recorder.tuning("matmul_max_padded_terms") / plan.columns) throw SizeOnDevice{};
-  const DeviceRef padded = recorder.scratch(elements * dtype_size(type));
-  const PadPlan pad{PadMode::kConstant, dense_view({plan.rows * plan.depth}), {0}, {elements}};
-  launch_fusable({pad, type, {a, {}}, padded}, recorder);
-  return padded;
-}
-
 }  // namespace
 
 std::string cublas_refusal(const MatMulPlan& plan) {
@@ -215,7 +204,9 @@ void launch_matmul(const MatMulPlan& plan, DType type, DeviceRef a, DeviceRef b,
   const int64_t rows = plan.rows.capacity();
   if (plan.depth == 0 || rows == 0 || plan.columns == 0 || plan.products() == 0)
     return recorder.fill(y, 0, plan.products() * rows * plan.columns * dtype_size(type));
-  if (!plan.rows.is_known()) a = pad_rows(plan, type, a, recorder);
+  if (!plan.rows.is_known() &&
+      rows * plan.depth > recorder.tuning("matmul_max_padded_terms") / plan.columns)
+    throw SizeOnDevice{};
   launch_product({.type = type,
                   .rows = rows,
                   .depth = plan.depth,

@@ -94,8 +94,11 @@ void lrn_cpu(CpuCall& call) {
   const Node& node = call.node();
   const LrnPlan plan{input_images(call), positive(node, "size"), node.real("alpha"),
                      node.real("beta"), node.real("bias")};
-  compute_wide(call, plan.x.extents(),
-               [&](Tensor& y) { lrn_reference(plan, wide_input(call, kX), y); });
+  compute_wide(call, plan.x.extents(), [&](Tensor& y) {
+    const Tensor x = wide_input(call, kX);
+    if (call.wants_reference() || !onednn_lrn(plan, x, y, onednn_cache(call), call))
+      lrn_reference(plan, x, y);
+  });
 }
 
 void lp_norm_cpu(CpuCall& call) {
@@ -113,9 +116,11 @@ void lp_norm_cpu(CpuCall& call) {
 }  // namespace
 
 void register_image_norm(OpTable& table) {
-  table.add({.op = "BatchNormalization", .cpu = batch_norm_cpu});
+  for (const std::string_view domain : {std::string_view(), kInternalDomain}) {
+    table.add({.op = "BatchNormalization", .domain = domain, .cpu = batch_norm_cpu});
+    table.add({.op = "LRN", .domain = domain, .cpu = lrn_cpu});
+  }
   table.add({.op = "InstanceNormalization", .cpu = instance_norm_cpu});
-  table.add({.op = "LRN", .cpu = lrn_cpu});
   table.add({.op = "LpNormalization", .cpu = lp_norm_cpu});
 }
 

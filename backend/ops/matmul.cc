@@ -47,7 +47,9 @@ Gemm plan_gemm(const OpCall& call) {
 
 Tensor multiply_inputs(CpuCall& call, const MatMulPlan& plan, const Shape& result, DType type) {
   Tensor y = call.allocate(type, to_extents(result));
-  matmul(plan, input_as(call, 0, type), input_as(call, 1, type), y, multiply_for(call), call);
+  const Tensor a = input_as(call, 0, type), b = input_as(call, 1, type);
+  if (call.wants_reference() || !onednn_matmul(plan, a, b, y, onednn_cache(call), call))
+    matmul(plan, a, b, y, multiply_for(call), call);
   return y;
 }
 

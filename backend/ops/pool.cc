@@ -50,7 +50,7 @@ void run_pool(CpuCall& call, const PoolPlan& plan) {
   if (call.wants_output(1)) {
     Tensor indices = call.output(1, DType::kInt64, y.extents());
     pool_reference(plan, x, y, indices.mutable_values<int64_t>().data());
-  } else {
+  } else if (call.wants_reference() || !onednn_pool(plan, x, y, onednn_cache(call), call)) {
     pool_reference(plan, x, y, nullptr);
   }
   call.set_output(0, as_type(call, y, call.type(0)));
@@ -81,11 +81,14 @@ void max_unpool_cpu(CpuCall& call) {
 }  // namespace
 
 void register_pool(OpTable& table) {
-  table.add({.op = "MaxPool", .cpu = pool_cpu<kMax, Reach::kWindow>});
-  table.add({.op = "AveragePool", .cpu = pool_cpu<kAverage, Reach::kWindow>});
+  for (const std::string_view domain : {std::string_view(), kInternalDomain}) {
+    table.add({.op = "MaxPool", .domain = domain, .cpu = pool_cpu<kMax, Reach::kWindow>});
+    table.add({.op = "AveragePool", .domain = domain, .cpu = pool_cpu<kAverage, Reach::kWindow>});
+    table.add({.op = "GlobalMaxPool", .domain = domain, .cpu = pool_cpu<kMax, Reach::kGlobal>});
+    table.add(
+        {.op = "GlobalAveragePool", .domain = domain, .cpu = pool_cpu<kAverage, Reach::kGlobal>});
+  }
   table.add({.op = "LpPool", .cpu = pool_cpu<kNorm, Reach::kWindow>});
-  table.add({.op = "GlobalMaxPool", .cpu = pool_cpu<kMax, Reach::kGlobal>});
-  table.add({.op = "GlobalAveragePool", .cpu = pool_cpu<kAverage, Reach::kGlobal>});
   table.add({.op = "GlobalLpPool", .cpu = pool_cpu<kNorm, Reach::kGlobal>});
   table.add({.op = "MaxUnpool", .first_opset = 9, .cpu = max_unpool_cpu, .host_inputs = {2}});
 }

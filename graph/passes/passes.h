@@ -40,4 +40,8 @@ bool fuse_embedding_bag(Node& node, Sweep& sweep);
 // BatchNormalization of a Conv's result goes into that Conv's weights.
 bool fold_batch_norm(Node& node, Sweep& sweep);
 
+// Convolutions keep their results with the channel axis last, as do the ops between them, and take
+// in the residual sum and the activation that follow.
+Sweep::Pass use_channels_last();
+
 }  // namespace winnow

@@ -145,7 +145,8 @@ def test_batch_norm_goes_into_the_conv_that_only_it_reads(tmp_path):
     }"""
     x = floats(1, 2, 5, 5)
     model = SavedModel(tmp_path, graph % "", **weights)
-    assert [node["sources"] for node in model.plan(x)["nodes"]] == [["conv", "norm"]]
+    assert model.ops(x) == ["Conv", "Transpose"]
+    assert model.plan(x)["nodes"][0]["sources"] == ["conv", "norm"]
     model.assert_rewrites_change_nothing(x, rtol=1e-5)
     assert "BatchNormalization" in SavedModel(tmp_path, graph % ", float[] c", **weights).ops(x)
 

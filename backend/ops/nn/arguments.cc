@@ -38,4 +38,8 @@ Multiply multiply_for(const CpuCall& call) {
   return call.wants_reference() ? multiply_reference : multiply_tuned;
 }
 
+OneDnnCache& onednn_cache(CpuCall& call) {
+  return call.prepared<OneDnnCache>([&] { return make_onednn_cache(call.is_constant(1)); });
+}
+
 }  // namespace winnow

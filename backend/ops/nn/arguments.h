@@ -5,6 +5,7 @@
 
 #include "backend/op.h"
 #include "cpu_kernels/product.h"
+#include "cpu_kernels/tuned/onednn.h"
 
 namespace winnow {
 
@@ -39,5 +40,8 @@ void compute_wide(CpuCall& call, const Extents& extents, FunctionRef<void(Tensor
 bool is_usual_float(DType type);
 
 Multiply multiply_for(const CpuCall& call);
+
+// The node's own. Its weights, if it has any, are input 1.
+OneDnnCache& onednn_cache(CpuCall& call);
 
 }  // namespace winnow

@@ -91,7 +91,7 @@ Images input_images(const OpCall& call) {
   if (x.size() < 2)
     throw invalid("the input needs a batch axis and a channel axis, but has shape {}",
                   to_string(x));
-  if (call.node().domain == kInternalDomain)
+  if (call.node().domain == kInternalDomain && !call.node().flag("channels_first_input"))
     return make_images(x[0], x.back(), {x.begin() + 1, x.end() - 1}, true);
   return make_images(x[0], x[1], {x.begin() + 2, x.end()});
 }

@@ -8,7 +8,7 @@ namespace winnow {
 
 Images make_images(int64_t batch, int64_t channels, Extents spatial, bool channels_last = false);
 
-// Input 0, which has its channels last for an internal op.
+// Input 0, which has its channels last for an internal op, unless the node says otherwise.
 Images input_images(const OpCall& call);
 
 // A window of this size with the node's strides, dilations and pads, not yet laid over an image.
