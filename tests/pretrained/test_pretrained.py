@@ -135,3 +135,30 @@ def test_detr_detects_the_same_objects(device, tmp_path):
     np.testing.assert_array_equal(labels, peers[1])
     np.testing.assert_allclose(boxes, peers[2], atol=0.05)
     assert module.detr.config.id2label[labels[0]] == "clock"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_classifier_with_an_attached_top_k_gives_the_same_labels(device, tmp_path):
+    timm = pytest.importorskip("timm")
+    classifier = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    clock = draw_clock(224, 224)
+    images = np.concatenate([clock, clock[..., ::-1], -clock, clock.swapaxes(2, 3)])
+    plain, model = tmp_path / "resnet.onnx", tmp_path / "model.onnx"
+    torch.onnx.export(
+        classifier,
+        (torch.from_numpy(clock),),
+        plain,
+        input_names=["images"],
+        dynamic_axes={"images": {0: "batch"}},
+        opset_version=17,
+        dynamo=False,
+    )
+    result = winnow("attach", plain, "--recipe", "top_k", "--activation", "softmax", "-o", model)
+    assert result.returncode == 0, result.stderr
+
+    (scores, labels), peers = both_runtimes(model, {"images": images}, device, tmp_path)
+    np.testing.assert_allclose(scores, peers[0], atol=1e-4)
+    np.testing.assert_array_equal(labels, peers[1])
+    with torch.no_grad():
+        np.testing.assert_array_equal(labels, classifier(torch.from_numpy(images)).topk(5).indices)
+    assert "clock" in timm.data.ImageNetInfo().index_to_description(labels[0, 0])
