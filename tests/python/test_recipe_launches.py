@@ -35,7 +35,7 @@ def full_sized(name, *shapes, **options):
         full_sized("detr", (16, 300, 80), (16, 300, 4), activation="sigmoid"),
         full_sized("top_k", (8, 50257), activation="softmax"),
         full_sized("sample", (4, 2, 128256), (4,), p=0.9),
-        full_sized("sample", (4, 128256), (4,), k=0, p=0.9),
+        full_sized("sample", (8, 2, 151936), (8,), k=0, p=0.9),
         full_sized("retrieve", (8, 16), (100000, 16), metric="cosine", k=100),
         full_sized("retrieve", (8, 16), (100000, 16), metric="l2", k=5000),
     ],
