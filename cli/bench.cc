@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cli/counts.h"
 #include "cli/inputs.h"
 #include "cli/plan.h"
 #include "winnow/io.h"
@@ -102,8 +103,7 @@ std::string as_text(const BenchReport& report, bool all_nodes) {
   for (const auto& [name, type] : report.inputs)
     text += fmt::format("input       {}: {}\n", name, type);
   text += fmt::format("runs        {}, after {} to warm up\n", result.times.size(), report.warm_up);
-  text += fmt::format("each run    {} nodes on the GPU, {} on the CPU, {} launches\n",
-                      stats.gpu_nodes, stats.cpu_nodes, stats.launches);
+  text += fmt::format("each run    {}\n", describe_work(stats));
   if (result.gpu)
     text += fmt::format("mode        transfers {}, CUDA graph {}\n",
                         report.transfers ? "on" : "off", stats.cuda_graph ? "on" : "off");

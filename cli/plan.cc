@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/counts.h"
 #include "cli/inputs.h"
 
 namespace winnow::cli {
@@ -55,10 +56,11 @@ std::string summary(const Plan& plan) {
   };
   std::size_t launches = 0;
   for (const PlannedSegment& segment : plan.segments) launches += segment.launches.size();
-  return fmt::format(
-      "\n{} nodes on the GPU, {} on the CPU, {} settled on the host; {} launches, {} waits{}\n",
-      placed(Place::kCuda), placed(Place::kCpu), placed(Place::kHost), launches,
-      plan.segments.size(), plan.replayable ? "; replayed as one CUDA graph" : "");
+  return fmt::format("\n{} on the GPU, {} on the CPU, {} settled on the host; {}, {}{}\n",
+                     counted(placed(Place::kCuda), "node"), placed(Place::kCpu),
+                     placed(Place::kHost), counted(launches, "launch"),
+                     counted(plan.segments.size(), "wait"),
+                     plan.replayable ? "; replayed as one CUDA graph" : "");
 }
 
 }  // namespace

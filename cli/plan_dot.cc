@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "cli/counts.h"
 #include "cli/plan.h"
 
 namespace winnow::cli {
@@ -47,10 +48,10 @@ std::string plan_as_dot(const Plan& plan) {
     arena_bytes = std::max(arena_bytes, segment.arena_bytes);
   }
   std::string text = fmt::format(
-      "digraph plan {{\n  label=\"green: GPU, blue: CPU, grey: host; {} waits; arena of {} "
+      "digraph plan {{\n  label=\"green: GPU, blue: CPU, grey: host; {}; arena of {} "
       "bytes\";\n"
       "  node [shape=box, style=filled];\n",
-      plan.segments.size(), arena_bytes);
+      counted(plan.segments.size(), "wait"), arena_bytes);
 
   std::map<std::string, std::size_t> ids, producers;
   for (std::size_t id = 0; id < plan.nodes.size(); ++id) {

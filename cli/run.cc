@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <random>
 
+#include "cli/counts.h"
 #include "cli/inputs.h"
 #include "winnow/io.h"
 
@@ -86,8 +87,7 @@ ExitCode RunCommand::execute() const {
   for (std::size_t i = 0; i < outputs.size(); ++i)
     fmt::print("{}: {}{}\n", session.outputs()[i].name, describe(outputs[i]), preview(outputs[i]));
   std::sort(milliseconds.begin(), milliseconds.end());
-  fmt::print("{}: {} nodes on the GPU, {} on the CPU, {} launches, {} waits; {:.3f} ms{}\n",
-             session.device_name(), stats.gpu_nodes, stats.cpu_nodes, stats.launches, stats.waits,
+  fmt::print("{}: {}; {:.3f} ms{}\n", session.device_name(), describe_work(stats),
              milliseconds[repeat / 2], repeat > 1 ? fmt::format(" (median of {})", repeat) : "");
   return kDone;
 }

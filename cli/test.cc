@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/counts.h"
 #include "cli/inputs.h"
 
 namespace winnow::cli {
@@ -59,10 +60,8 @@ Verdict run_case(const TestCommand& command, const SessionOptions& options,
     }
   }
   if (data_sets.empty()) return {false, "it has no test_data_set folder"};
-  if (!session.uses_gpu()) return {true, fmt::format("{} data sets", data_sets.size())};
-  return {true,
-          fmt::format("{} data sets; {} nodes on the GPU, {} on the CPU, {} launches, {} waits",
-                      data_sets.size(), most.gpu_nodes, most.cpu_nodes, most.launches, most.waits)};
+  return {true, counted(std::ssize(data_sets), "data set") +
+                    (session.uses_gpu() ? "; " + describe_work(most) : "")};
 }
 
 }  // namespace
