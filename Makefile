@@ -29,6 +29,18 @@ demo: configure
 test: build
 	$(ENV)/bin/ctest --test-dir build -j $(JOBS) --output-on-failure
 
+# BENCH_PYTHON may be any Python that has NumPy; its other packages are the peers.
+BENCH_PYTHON ?= $(PYTHON)
+BENCH_ARGS ?=
+.PHONY: bench bench-docs
+
+bench: configure
+	$(CMAKE) --build build -j $(JOBS) --target bench_programs
+	$(BENCH_PYTHON) benchmarks/run.py $(BENCH_ARGS)
+
+bench-docs: build
+	$(PYTHON) benchmarks/record.py
+
 lint: configure $(LINT_ENV)/.installed
 	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --jobs $(JOBS)
 

@@ -26,6 +26,7 @@ constexpr const char* kUsage = R"(usage: gpusim [OPTION]... -- COMMAND...
 Runs a CUDA program on a PTX interpreter. Exits with the program's status, or with 86 after a fault.
 
   --stats FILE          write counters as JSON, in total and per kernel
+  --kernels FOLDER      write the PTX of each kernel that runs, and a line for each launch
   --seed N              interleave warps and blocks by a seeded random schedule (0: in order)
   --no-checks           check only bounds, alignment and use after free, which is faster
   --max-instructions N  warp instructions that may pass without a block ending (default 10^9)
@@ -65,6 +66,10 @@ Arguments parse_arguments(char** argv) {
     if (option == "--stats") {
       arguments.stats_path = value();
       setenv(kStatsVariable, "1", 1);
+    } else if (option == "--kernels") {
+      const std::filesystem::path folder = std::filesystem::absolute(value());
+      std::filesystem::create_directories(folder);
+      setenv(kKernelsVariable, folder.c_str(), 1);
     } else if (option == "--seed") {
       export_number(kSeedVariable, value());
     } else if (option == "--max-instructions") {

@@ -16,6 +16,7 @@ constexpr const char* kMaxInstructionsVariable = "GPUSIM_MAX_INSTRUCTIONS";
 constexpr const char* kDecodeAllVariable = "GPUSIM_DECODE_ALL";
 constexpr const char* kFailCallVariable = "GPUSIM_FAIL_CALL";
 constexpr const char* kFailAllocationVariable = "GPUSIM_FAIL_ALLOCATION";
+constexpr const char* kKernelsVariable = "GPUSIM_KERNELS";
 constexpr const char* kStatsVariable = "GPUSIM_STATS";
 
 // Names a file to which every process appends lines: kFaultLine, or the increments of

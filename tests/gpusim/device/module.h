@@ -19,6 +19,7 @@ class Module {
   Module& operator=(const Module&) = delete;
   ~Module();
 
+  const std::string& text() const { return text_; }
   const ptx::Module& syntax() const { return syntax_; }
 
   // A .global or .const variable, which is created on first use.

@@ -6,6 +6,7 @@
 #include "tests/gpusim/device/grid.h"
 #include "tests/gpusim/device/limits.h"
 #include "tests/gpusim/device/module.h"
+#include "tests/gpusim/protocol.h"
 #include "tests/gpusim/ptx/fatbin.h"
 #include "tests/gpusim/runtime/work.h"
 
@@ -59,6 +60,7 @@ struct Kernel : Symbol {
 
   std::optional<Program> decoded;
   std::optional<int> dynamic_shared_limit;
+  std::string logged_file;
   bool unloaded = false;
 };
 
@@ -127,6 +129,27 @@ void set_attribute(Kernel& kernel, cudaFuncAttribute attribute, int value) {
   kernel.dynamic_shared_limit = value;
 }
 
+// What ptxas and an occupancy calculation need. A module's file is named after its contents.
+void log_launch(Kernel& kernel, const Launch& launch) {
+  static const char* const folder = std::getenv(kKernelsVariable);
+  if (folder == nullptr) return;
+  const auto write = [](const std::string& file, const char* mode, const std::string& text) {
+    const std::string path = format("%s/%s", folder, file.c_str());
+    std::FILE* const out = std::fopen(path.c_str(), mode);
+    if (out == nullptr || std::fputs(text.c_str(), out) < 0 || std::fclose(out) != 0)
+      fault("cannot write " + path);
+  };
+  if (kernel.logged_file.empty()) {
+    const std::string& text = kernel.image->module().text();
+    kernel.logged_file = format("%016zx.ptx", std::hash<std::string>{}(text));
+    write(kernel.logged_file, "we", text);
+  }
+  write("launches.tsv", "ae",
+        format("%s\t%s\t%lu\t%lu\t%lu\t%s\n", kernel.logged_file.c_str(), kernel.name.c_str(),
+               launch.grid.volume(), launch.block.volume(), launch.dynamic_shared_bytes,
+               kernel.program().name.c_str()));
+}
+
 struct CallConfiguration {
   dim3 grid;
   dim3 block;
@@ -153,6 +176,7 @@ Work kernel_work(const cudaKernelNodeParams& request) {
   }
   return {cudaGraphNodeTypeKernel, "kernel " + program.name, [kernel, launch = std::move(launch)] {
             if (kernel->unloaded) fault("kernel " + kernel->name + ": its library was unloaded");
+            log_launch(*kernel, launch);
             Grid(kernel->program(), launch).run();
           }};
 }

@@ -1,0 +1,28 @@
+find_package(benchmark CONFIG REQUIRED)
+include_directories(${PROJECT_SOURCE_DIR})
+# run.py loads these libraries with ctypes.
+set(CMAKE_CXX_VISIBILITY_PRESET default)
+set(CMAKE_CUDA_VISIBILITY_PRESET default)
+# The time that is measured goes to winnow. Only drawing the inputs needs to be quick.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Og>)
+set_source_files_properties(harness/samples.cc PROPERTIES
+  COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+
+winnow_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/harness)
+add_library(winnow_harness SHARED ${sources})
+target_link_libraries(winnow_harness PUBLIC winnow)
+winnow_precompile(winnow_harness)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS workloads.txt)
+file(READ workloads.txt table)
+file(CONFIGURE OUTPUT workloads.inc CONTENT "R\"table(@table@)table\"" @ONLY)
+add_executable(winnow_benchmarks kernels.cc)
+target_include_directories(winnow_benchmarks PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(winnow_benchmarks PRIVATE winnow_harness benchmark::benchmark)
+
+add_custom_target(bench_programs DEPENDS winnow_benchmarks)
+if(WINNOW_HAS_CUDA)
+  # It is slow to compile, and of use only on a GPU.
+  add_library(winnow_cub_peer MODULE EXCLUDE_FROM_ALL cub_peer.cu)
+  add_dependencies(bench_programs winnow_cub_peer gpusim)
+endif()

@@ -1,0 +1,94 @@
+"""Measures again, and rewrites the tables of docs/performance.md. Run it on a quiet machine."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from driver import report, targets
+from driver.compare import PeerResult, Row
+
+FOLDER = Path(__file__).resolve().parent
+PAGE = FOLDER.parent / "docs/performance.md"
+CHART = PAGE.with_name("performance-cpu.svg")
+
+
+def run(output: Path, *arguments: str) -> Path:
+    command = [sys.executable, str(FOLDER / "run.py"), *arguments, "--output", str(output)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return output
+
+
+def compare(output: Path, *arguments: str) -> tuple[str, list[Row]]:
+    results = json.loads((run(output, "--device=cpu", *arguments) / "results.json").read_text())
+    rows = [
+        Row(**row | {"peers": {name: PeerResult(**peer) for name, peer in row["peers"].items()}})
+        for row in results["rows"]
+    ]
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    return f"{results['hardware'].rpartition(',')[0]}; {versions}", rows
+
+
+def cpu_tables(output: Path) -> dict[str, str]:
+    threads = len(os.sched_getaffinity(0))
+    hardware, alone = compare(output, "--threads=1")
+    _, shared = compare(output, f"--threads={threads}", "--peers", "onnxruntime")
+    bars = [
+        (row.name, row.peers["onnxruntime"].speedup, "")
+        for row in alone
+        if "onnxruntime" in row.peers
+    ]
+    CHART.write_text(report.chart("winnow over ONNX Runtime, one thread of the CPU", bars))
+
+    many = f"{threads} threads"
+    verdicts = [[goal.goal, goal.verdict(alone), goal.verdict(shared)] for goal in targets.ON_CPU]
+    header = ["Workload", "MB", "Copy, us", "winnow, us", "Over ORT", "Over NumPy"]
+    rows = [
+        [
+            one.name,
+            f"{one.compulsory_bytes / 1e6:.1f}",
+            report.microseconds(one.floor),
+            report.microseconds(one.seconds),
+            report.peer_cell(one, "onnxruntime"),
+            report.peer_cell(one, "numpy"),
+            report.microseconds(several.seconds),
+            report.peer_cell(several, "onnxruntime"),
+        ]
+        for one, several in zip(alone, shared, strict=True)
+    ]
+    scaling = run(output, "scaling", "--device=cpu", "--threads=1") / "scaling.md"
+    return {
+        "cpu-targets": f"On {hardware}:\n\n"
+        + report.markdown(["Target", "1 thread", many], verdicts),
+        "cpu-workloads": report.markdown([*header, f"{many}, us", "Over ORT"], rows),
+        "cpu-scaling": scaling.read_text(),
+    }
+
+
+def gpu_tables(output: Path) -> dict[str, str]:
+    return {path.stem: path.read_text() for path in run(output, "counts").glob("gpu-*.md")}
+
+
+def main() -> None:
+    parts = {"cpu": cpu_tables, "counts": gpu_tables}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=list(parts))
+    only = parser.parse_args().only
+    for part in [only] if only else parts:
+        with tempfile.TemporaryDirectory() as folder:
+            tables = parts[part](Path(folder))
+        page = PAGE.read_text()
+        for name, text in tables.items():
+            block = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
+            if block is None:
+                sys.exit(f"{PAGE} has no block for {name}")
+            page = f"{page[: block.start(1)]}{text}\n{page[block.end(1) :]}"
+        PAGE.write_text(page)
+
+
+if __name__ == "__main__":
+    main()
