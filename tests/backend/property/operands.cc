@@ -82,6 +82,19 @@ Wire Operands::any(const DTypes& types, int64_t least_rank) {
   return std::ranges::count(types, wire.type) > 0 ? wire : graph.cast(wire, type_among(types));
 }
 
+Wire Operands::filled(const Wire& x) {
+  if (!style.portable) return x;
+  Lengths shape = x.shape;
+  Extents pads(2 * shape.size(), 0);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    Length& length = shape[axis];
+    if (length.is_known() && length.most > 0) continue;
+    pads[axis] = 1;
+    length = length.is_known() ? Length{1} : graph.unknown(length.most + 1);
+  }
+  return shape == x.shape ? x : graph.node("Pad", {x, graph.list(pads)}, x.type, shape);
+}
+
 Wire Operands::like(DType type, const Lengths& shape) {
   for (const Wire& wire : results_)
     if (wire.shape == shape && dice.one_in(2)) return graph.cast(wire, type);
@@ -124,7 +137,9 @@ Wire Operands::indices(DType type, const Lengths& shape, const Length& length) {
     wire = graph.input(type, shape, draw);
   }
   if (length.is_known()) return wire;
-  const Wire count = graph.node("Squeeze", {graph.sizes({length})}, kInt64, {});
+  Wire count = graph.node("Squeeze", {graph.sizes({length})}, kInt64, {});
+  if (style.portable || !dice.one_in(4))
+    count = graph.node("Max", {count, graph.constant({}, {1})}, kInt64, {});
   return graph.node("Mod", {wire, graph.cast(count, type)}, type, shape);
 }
 

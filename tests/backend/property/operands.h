@@ -29,6 +29,10 @@ class Operands {
   // Of one of `types`, by a Cast if need be.
   Wire any(const DTypes& types, int64_t least_rank = 0);
 
+  // `x`, padded in a portable graph so that no axis can be empty. On empty inputs, ONNX Runtime
+  // 1.26 divides by zero in some ops, and gives 0 as the maximum of no integers.
+  Wire filled(const Wire& x);
+
   // An earlier result of just this type and shape, or a new input.
   Wire like(DType type, const Lengths& shape);
 

@@ -82,6 +82,7 @@ void binary(Operands& o) {
       {"Mod <fmod = 1>", kFloats, false, false}};
   const OpOnTypes op = choose(o, kOps);
   Wire a = o.any(op.types);
+  if (std::string_view(op.op) == "Mod") a = o.filled(a);
   Lengths shape = a.shape;
   Wire b = o.broadcasting(a.type, shape);
   if (o.dice.one_in(2)) std::swap(a, b);
@@ -241,7 +242,7 @@ void pattern(Operands& o) {
     return add(o, format("Trilu <upper = {}>", o.dice.below(2)),
                {x, o.graph.constant({}, {o.dice.between(-2, 2)})}, x.shape);
   }
-  const Wire x = o.any({kInt64, kInt32});
+  const Wire x = o.filled(o.any({kInt64, kInt32}, o.style.portable ? 1 : 0));
   const int64_t axis = o.dice.below(x.rank() + 1), depth = o.dice.between(1, 3);
   const Wire values = o.like(o.type_among(kReals + kIntegers), {{2}});
   o.keep(o.graph.node(format("OneHot <axis = {}>", axis),
@@ -315,7 +316,7 @@ void index_tuples(Operands& o) {
 }
 
 void top_k(Operands& o) {
-  const Wire x = o.any(kReals + kIntegers, 1);
+  const Wire x = o.filled(o.any(kReals + kIntegers, 1));
   const int64_t axis = o.dice.one_in(2) ? x.rank() - 1 : o.dice.below(x.rank());
   const Length length = x.shape[axis];
   const int64_t wanted = std::min(
@@ -346,7 +347,9 @@ void suppress(Operands& o) {
     scores = g.node("Unsqueeze", {scores, g.list(axes)}, kFloat32,
                     spliced(scores.shape, 0, 0, Lengths(axes.size(), {1})));
   }
-  if (scores.rank() != 3 || scores.shape[2].most > 4096)
+  // Each list takes a whole block, which is slow to simulate.
+  if (scores.rank() != 3 || scores.shape[2].most > 4096 ||
+      scores.shape[0].most * scores.shape[1].most > 20)
     scores = o.like(kFloat32,
                     {{o.dice.between(1, 2)}, {o.dice.between(1, 3)}, {o.dice.between(1, 150)}});
   const Lengths box_shape = {scores.shape[0], scores.shape[2], {4}};
@@ -445,14 +448,14 @@ Wire reduced(Operands& o, const std::string& op, const Wire& x) {
 
 void reduce(Operands& o) {
   if (o.dice.one_in(3)) return o.keep(reduced(o, "ReduceSum", exactly_summable(o)));
-  const Wire x = o.any(kSummable + DTypes{kInt8, kUint8}, 1);
+  const Wire x = o.filled(o.any(kSummable + DTypes{kInt8, kUint8}, 1));
   o.keep(reduced(o, o.dice.among({"ReduceMax", "ReduceMin", "ArgMax", "ArgMin"}), x));
 }
 
 // An op whose rounding is the device's own. Its input lies in [1, 2] or is NaN, so nothing cancels.
 void inexact(Operands& o) {
   GraphWriter& g = o.graph;
-  const Wire any = o.any(kFloats, 1);
+  const Wire any = o.filled(o.any(kFloats, 1));
   const Wire x = g.node("Clip", {any, g.cast(g.real(1), any.type), g.cast(g.real(2), any.type)},
                         any.type, any.shape);
   const int64_t axis = o.dice.below(x.rank()), kind = o.dice.below(4);
