@@ -7,6 +7,7 @@ dependencies:
   - onnx=1.22
   - libonnx=1.22
   - onnxruntime=1.26=*cpu*
+  - onnxruntime-cpp=1.24=*cpu*  # Headers only, from the oldest release that the plugin serves.
   - cmake
   - ninja
   - ccache

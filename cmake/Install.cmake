@@ -2,8 +2,11 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+if(WINNOW_ORT)
+  set(ort_plugin winnow_ort ${CMAKE_INSTALL_LIBDIR})
+endif()
 winnow_install(COMPONENT runtime LIBDIR ${CMAKE_INSTALL_LIBDIR} EXPORT winnow
-  TARGETS winnow ${CMAKE_INSTALL_LIBDIR} winnow_cli ${CMAKE_INSTALL_BINDIR})
+  TARGETS winnow ${CMAKE_INSTALL_LIBDIR} winnow_cli ${CMAKE_INSTALL_BINDIR} ${ort_plugin})
 
 install(TARGETS winnow LIBRARY COMPONENT development NAMELINK_ONLY)
 install(DIRECTORY include/winnow TYPE INCLUDE COMPONENT development)

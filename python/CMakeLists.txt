@@ -23,6 +23,12 @@ target_link_libraries(winnow_python PRIVATE winnow Python::NumPy dlpack::dlpack 
   $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
 winnow_precompile(winnow_python nanobind/nanobind.h fmt/format.h winnow/session.h)
 
+if(WINNOW_ORT)
+  file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)
+  add_dependencies(winnow_python winnow_ort)
+  set(ort_plugin winnow_ort winnow/lib)
+endif()
+
 # What a wheel holds beside the Python sources. NVIDIA's wheels put cuBLAS and NVRTC in nvidia/cu13.
 winnow_install(COMPONENT python EXCLUDE_FROM_ALL LIBDIR winnow/lib RUNPATH ../../nvidia/cu13/lib
-  TARGETS winnow_python winnow winnow winnow/lib winnow_cli winnow/bin)
+  TARGETS winnow_python winnow winnow winnow/lib winnow_cli winnow/bin ${ort_plugin})

@@ -52,6 +52,9 @@ if(WINNOW_HAS_CUDA)
 endif()
 
 add_subdirectory(c_api)
+if(WINNOW_ORT AND WINNOW_HAS_CUDA)
+  add_subdirectory(integrations)
+endif()
 
 # Each Python file is a test of its own, so that ctest runs them side by side.
 set(Python_FIND_STRATEGY LOCATION)
@@ -59,7 +62,10 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 list(FILTER python_tests EXCLUDE REGEX "^(gpusim|pretrained)/")
 if(NOT WINNOW_PYTHON)
-  list(FILTER python_tests EXCLUDE REGEX "^(python|packages)/")
+  list(FILTER python_tests EXCLUDE REGEX "^(python|packages|integrations)/")
+endif()
+if(NOT WINNOW_ORT)
+  list(REMOVE_ITEM python_tests integrations/test_ort.py)
 endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python::Interpreter -m pytest tests/${file}

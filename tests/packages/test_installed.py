@@ -130,4 +130,7 @@ def test_the_wheel(tmp_path):
     with_gpu = [ROOT / "tests/support/with_gpu.sh", BIN] if HAS_CUDA else []
     script = "import onnx, onnxruntime\n" + "\n".join(snippets("python.md", "python"))
     run(*with_gpu, venv / "bin/python", "-c", script, cwd=tmp_path)
+    if (BUILD / "lib/libwinnow_ort.so").exists():
+        script = "\n".join(snippets("onnxruntime.md", "python"))
+        run(*with_gpu, venv / "bin/python", "-c", script, cwd=tmp_path)
     shutil.rmtree(venv)

@@ -1,0 +1,33 @@
+// GPU memory, copies and streams, as ONNX Runtime wants them from a provider.
+#pragma once
+
+#include "integrations/onnxruntime/api.h"
+#include "winnow/cuda.h"
+
+namespace winnow::ort {
+
+// ONNX Runtime passes tensors between two providers in place if their memory has the same vendor.
+inline constexpr std::uint32_t kNvidiaVendor = 0x10DE;
+
+// Makes a GPU the thread's current one while it lives.
+class GpuScope {
+ public:
+  explicit GpuScope(int gpu);
+  GpuScope(const GpuScope&) = delete;
+  ~GpuScope();
+
+ private:
+  int gpu_;
+  int previous_ = 0;
+};
+
+// Between any kinds of memory. With no stream, the copy is complete when this returns.
+void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream);
+
+// Between the host and a GPU, or two GPUs. A result in ordinary host memory is complete on return.
+void copy_tensor(Ort::ConstValue from, Ort::UnownedValue to, CudaStream stream);
+
+// Sets the factory's functions for allocators, data transfer and streams.
+void add_gpu_services(OrtEpFactory& factory);
+
+}  // namespace winnow::ort

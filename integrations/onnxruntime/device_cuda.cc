@@ -1,0 +1,253 @@
+#include <cuda_runtime_api.h>
+
+#include <bit>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include "integrations/onnxruntime/device.h"
+#include "integrations/onnxruntime/policy.h"
+
+namespace winnow::ort {
+namespace {
+
+void check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw DeviceError(std::string(doing) + ": " + cudaGetErrorString(status));
+}
+
+CudaStream handle_of(OrtSyncStream* stream) {
+  if (stream == nullptr) return nullptr;
+  return static_cast<CudaStream>(Ort::GetApi().SyncStream_GetHandle(stream));
+}
+
+int gpu_of(const OrtMemoryDevice* memory) {
+  return static_cast<int>(Ort::GetEpApi().MemoryDevice_GetDeviceId(memory));
+}
+
+bool is_nvidia(const OrtMemoryDevice* memory) {
+  return Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_GPU &&
+         Ort::GetEpApi().MemoryDevice_GetVendorId(memory) == kNvidiaVendor;
+}
+
+bool is_reachable(const OrtMemoryDevice* memory) {
+  return is_nvidia(memory) ||
+         Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU;
+}
+
+// A session takes a GPU's allocator from its first provider, so this one serves the CUDA provider
+// too, which frees a buffer while its kernels are still queued. A freed block therefore waits for
+// the next request on its own stream, or if it had none, from its own thread, whose runs follow one
+// another. cudaFreeAsync will not do: a tensor may outlive its stream.
+class Allocator : public OrtAllocator {
+ public:
+  explicit Allocator(const OrtMemoryInfo* info)
+      : OrtAllocator{.version = kApiVersion},
+        info_(info),
+        gpu_(Ort::ConstMemoryInfo(info).GetDeviceId()) {
+    Info = [](const OrtAllocator* base) { return static_cast<const Allocator*>(base)->info_; };
+    AllocOnStream = [](OrtAllocator* base, std::size_t bytes, OrtSyncStream* stream) {
+      void* block = nullptr;  // Which is how a failure is told.
+      const Ort::Status ignored(as_status(
+          [&] { block = static_cast<Allocator*>(base)->allocate(bytes, handle_of(stream)); }));
+      return block;
+    };
+    Alloc = [](OrtAllocator* base, std::size_t bytes) {
+      return base->AllocOnStream(base, bytes, nullptr);
+    };
+    Reserve = Alloc;
+    Free = [](OrtAllocator* base, void* block) { static_cast<Allocator*>(base)->free(block); };
+  }
+
+  ~Allocator() { trim(); }
+
+ private:
+  struct Kind {
+    std::size_t bytes = 0;
+    unsigned long long stream = 0;
+    std::thread::id thread;
+
+    auto operator<=>(const Kind&) const = default;
+  };
+
+  // Eight sizes for each power of two, so that shapes that vary still find a block.
+  static std::size_t round_up(std::size_t bytes) {
+    const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 8, 256);
+    return std::max(bytes, (bytes + step - 1) / step * step);
+  }
+
+  void* allocate(std::size_t bytes, CudaStream stream) {
+    if (bytes == 0) return nullptr;
+    const std::lock_guard lock(mutex_);
+    Kind kind{round_up(bytes)};
+    if (stream != nullptr) {
+      check(cudaStreamGetId(stream, &kind.stream), "identifying a stream");
+    } else {
+      kind.thread = std::this_thread::get_id();
+    }
+    if (auto cached = cached_.extract(kind)) return cached.mapped();
+    void* block = allocate_new(kind.bytes);
+    kinds_[block] = kind;
+    return block;
+  }
+
+  void* allocate_new(std::size_t bytes) {
+    const GpuScope scope(gpu_);
+    void* block = nullptr;
+    if (cudaMalloc(&block, bytes) == cudaSuccess) return block;
+    cudaGetLastError();
+    trim();
+    check(cudaMalloc(&block, bytes), "allocating GPU memory");
+    return block;
+  }
+
+  void free(void* block) {
+    const std::lock_guard lock(mutex_);
+    if (block != nullptr) cached_.emplace(kinds_.at(block), block);
+  }
+
+  // cudaFree waits for whatever still uses a block.
+  void trim() {
+    for (const auto& [kind, block] : cached_) {
+      kinds_.erase(block);
+      cudaFree(block);
+    }
+    cached_.clear();
+  }
+
+  const OrtMemoryInfo* info_;
+  int gpu_;
+  std::mutex mutex_;
+  std::unordered_map<void*, Kind> kinds_;
+  std::multimap<Kind, void*> cached_;
+};
+
+OrtDataTransferImpl* make_data_transfer() {
+  return new OrtDataTransferImpl{
+      .ort_version_supported = kApiVersion,
+      .Release = [](OrtDataTransferImpl* self) noexcept { delete self; },
+      .CanCopy =
+          [](const OrtDataTransferImpl*, const OrtMemoryDevice* from,
+             const OrtMemoryDevice* to) noexcept {
+            return (is_nvidia(from) && is_reachable(to)) || (is_nvidia(to) && is_reachable(from));
+          },
+      .CopyTensors =
+          [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to, OrtSyncStream** streams,
+             std::size_t count) noexcept {
+            return as_status([&] {
+              for (std::size_t i = 0; i < count; ++i)
+                copy_tensor(Ort::ConstValue(from[i]), Ort::UnownedValue(to[i]),
+                            handle_of(streams != nullptr ? streams[i] : nullptr));
+            });
+          }};
+}
+
+class Notification : public OrtSyncNotificationImpl {
+ public:
+  explicit Notification(CudaStream stream)
+      : OrtSyncNotificationImpl{.ort_version_supported = kApiVersion}, stream_(stream) {
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "making an event");
+    Release = [](OrtSyncNotificationImpl* base) noexcept { delete self(base); };
+    Activate = [](OrtSyncNotificationImpl* base) noexcept {
+      return as_status([&] {
+        check(cudaEventRecord(self(base)->event_, self(base)->stream_), "recording an event");
+      });
+    };
+    WaitOnDevice = [](OrtSyncNotificationImpl* base, OrtSyncStream* consumer) noexcept {
+      return as_status([&] {
+        check(cudaStreamWaitEvent(handle_of(consumer), self(base)->event_), "ordering two streams");
+      });
+    };
+    WaitOnHost = [](OrtSyncNotificationImpl* base) noexcept {
+      return as_status(
+          [&] { check(cudaEventSynchronize(self(base)->event_), "waiting for an event"); });
+    };
+  }
+
+  ~Notification() { cudaEventDestroy(event_); }
+
+ private:
+  static Notification* self(OrtSyncNotificationImpl* base) {
+    return static_cast<Notification*>(base);
+  }
+
+  CudaStream stream_;
+  cudaEvent_t event_ = nullptr;
+};
+
+class Stream : public OrtSyncStreamImpl {
+ public:
+  explicit Stream(int gpu) : OrtSyncStreamImpl{.ort_version_supported = kApiVersion}, gpu_(gpu) {
+    const GpuScope scope(gpu_);
+    check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "making a stream");
+    Release = [](OrtSyncStreamImpl* base) noexcept { delete self(base); };
+    GetHandle = [](OrtSyncStreamImpl* base) noexcept -> void* { return self(base)->handle_; };
+    CreateNotification = [](OrtSyncStreamImpl* base, OrtSyncNotificationImpl** made) noexcept {
+      return as_status([&] {
+        const GpuScope scope(self(base)->gpu_);
+        *made = new Notification(self(base)->handle_);
+      });
+    };
+    Flush = [](OrtSyncStreamImpl* base) noexcept {
+      return as_status(
+          [&] { check(cudaStreamSynchronize(self(base)->handle_), "waiting for a stream"); });
+    };
+    OnSessionRunEnd = [](OrtSyncStreamImpl*) noexcept -> OrtStatus* { return nullptr; };
+  }
+
+  ~Stream() { cudaStreamDestroy(handle_); }
+
+ private:
+  static Stream* self(OrtSyncStreamImpl* base) { return static_cast<Stream*>(base); }
+
+  int gpu_;
+  CudaStream handle_ = nullptr;
+};
+
+}  // namespace
+
+GpuScope::GpuScope(int gpu) : gpu_(gpu) {
+  check(cudaGetDevice(&previous_), "looking for a GPU");
+  if (gpu_ != previous_) check(cudaSetDevice(gpu_), "choosing a GPU");
+}
+
+GpuScope::~GpuScope() {
+  if (gpu_ != previous_) cudaSetDevice(previous_);
+}
+
+void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream) {
+  if (bytes == 0 || to == from) return;
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying a tensor");
+  if (stream == nullptr) check(cudaStreamSynchronize(nullptr), "copying a tensor");
+}
+
+void copy_tensor(Ort::ConstValue from, Ort::UnownedValue to, CudaStream stream) {
+  const OrtMemoryDevice* target = Ort::GetEpApi().Value_GetMemoryDevice(to);
+  const OrtMemoryDevice* source = Ort::GetEpApi().Value_GetMemoryDevice(from);
+  const GpuScope scope(gpu_of(is_nvidia(target) ? target : source));
+  copy_bytes(to.GetTensorMutableRawData(), from.GetTensorRawData(), from.GetTensorSizeInBytes(),
+             stream);
+}
+
+void add_gpu_services(OrtEpFactory& factory) {
+  factory.CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
+                               OrtAllocator** made) noexcept {
+    return as_status([&] { *made = info != nullptr ? new Allocator(info) : nullptr; });
+  };
+  factory.ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
+    delete static_cast<Allocator*>(allocator);
+  };
+  factory.CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** made) noexcept {
+    return as_status([&] { *made = make_data_transfer(); });
+  };
+  factory.IsStreamAware = [](const OrtEpFactory*) noexcept { return supplies_streams(); };
+  factory.CreateSyncStreamForDevice = [](OrtEpFactory*, const OrtMemoryDevice* memory,
+                                         const OrtKeyValuePairs*,
+                                         OrtSyncStreamImpl** made) noexcept {
+    return as_status([&] { *made = new Stream(gpu_of(memory)); });
+  };
+}
+
+}  // namespace winnow::ort

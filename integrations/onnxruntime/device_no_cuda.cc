@@ -1,0 +1,19 @@
+// Without CUDA, no GPU is offered to ONNX Runtime, so it asks for none of this.
+#include "integrations/onnxruntime/device.h"
+
+namespace winnow::ort {
+
+GpuScope::GpuScope(int gpu) : gpu_(gpu) { throw DeviceError("winnow was built without CUDA"); }
+GpuScope::~GpuScope() = default;
+
+void copy_bytes(void*, const void*, std::size_t, CudaStream) {
+  throw DeviceError("winnow was built without CUDA");
+}
+
+void copy_tensor(Ort::ConstValue, Ort::UnownedValue, CudaStream) {
+  throw DeviceError("winnow was built without CUDA");
+}
+
+void add_gpu_services(OrtEpFactory&) {}
+
+}  // namespace winnow::ort
