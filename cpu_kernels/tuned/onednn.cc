@@ -116,9 +116,11 @@ struct PackedWeights {
   Tensor bytes;
 };
 
-PackedWeights pack(const Weights& weights, const Layout& wanted, LentThreads& threads,
+// A copy that is kept stays out of the run's pool, where it could hold a block of twice its size.
+PackedWeights pack(const Weights& weights, const Layout& wanted, bool kept, LentThreads& threads,
                    CpuContext& context) {
-  const Tensor bytes = context.allocate(DType::kUint8, {static_cast<int64_t>(wanted.get_size())});
+  const Extents size{static_cast<int64_t>(wanted.get_size())};
+  const Tensor bytes = kept ? Tensor(DType::kUint8, size) : context.allocate(DType::kUint8, size);
   Primitive(dnnl::reorder::primitive_desc(cpu_engine(), weights.layout, cpu_engine(), wanted,
                                           attributes()))
       .run({{DNNL_ARG_FROM, weights.layout, weights.values.data()},
@@ -196,7 +198,7 @@ class OneDnnCache {
   Tensor laid_out(const Weights& weights, const Layout& wanted, LentThreads& threads,
                   CpuContext& context) {
     if (weights.layout == wanted) return weights.values;
-    const auto make = [&] { return pack(weights, wanted, threads, context); };
+    const auto make = [&] { return pack(weights, wanted, constant_weights_, threads, context); };
     if (!constant_weights_) return make().bytes;
     const auto matches = [&](const PackedWeights& each) { return each.layout == wanted; };
     return recent(packed_, kMaxLayouts, matches, make).bytes;
