@@ -29,6 +29,15 @@ Weights upload_weights(const Program& program, Gpu* gpu) {
   return weights;
 }
 
+// What the weights leave of the device's memory.
+int64_t spare_bytes(const Program& program, const Weights& weights, const Limits& limits,
+                    const Gpu* gpu) {
+  int64_t spare = gpu != nullptr ? gpu->memory_limit() : limits.device_bytes;
+  if (spare <= 0) return std::numeric_limits<int64_t>::max();
+  for (const auto& [id, memory] : weights) spare -= program.constant(id)->tensor().bytes();
+  return std::max<int64_t>(spare, 0);
+}
+
 // A request's inputs, as a queue takes them.
 struct InputTables {
   std::vector<const Tensor*> host;
@@ -68,8 +77,8 @@ GpuPlanner::GpuPlanner(const Program& program, const SessionOptions& options, Gp
     : program_(program),
       options_(options),
       gpu_(gpu),
-      tuning_(options.tuning),
-      weights_(upload_weights(program, gpu)) {}
+      weights_(upload_weights(program, gpu)),
+      tuning_(options.tuning, spare_bytes(program, weights_, options.limits, gpu)) {}
 
 void GpuPlanner::prepare(Request& request, Context& context) {
   request.cpu.check_cancelled();

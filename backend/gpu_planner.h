@@ -35,8 +35,8 @@ class GpuPlanner {
   const Program& program_;
   const SessionOptions& options_;
   Gpu* gpu_;
-  const TuningValues tuning_;
   const Weights weights_;
+  const TuningValues tuning_;
   PlanCache plans_;
   std::once_flag warned_of_no_fusion_;
 };

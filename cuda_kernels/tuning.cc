@@ -64,6 +64,8 @@ constexpr TuningEntry kTable[] = {
      "An input up to this size is then read twice instead, the second time from the cache"},
     {"matmul_tf32", 0, "1 lets cuBLAS round float operands to TF32, for tensor cores"},
     {"matmul_max_workspace_bytes", 32 << 20, "The most scratch that one cuBLAS call gets"},
+    {"matmul_topk_tile_bytes", 256 << 20,
+     "The most scores that a MatMul before TopK holds at once"},
     {"matmul_max_padded_terms", 1L << 34,
      "Rows of device-side count are padded up to this many multiplications, and else read back"},
 

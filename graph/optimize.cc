@@ -16,6 +16,7 @@ void optimize(Model& model, const OptimizeOptions& options) {
     Sweep::run(model, {remove_no_ops, convert_after_gather});
     Sweep::run(model, {remove_no_ops, fold(Conversions::kFoldIfSmall)});
     Sweep::run(model, {merge_duplicates(options)});
+    Sweep::run(model, {fuse_matmul_topk});
     Sweep::run(model, {fold_batch_norm});
     Sweep::run(model, {use_channels_last()});
   } else {

@@ -1,10 +1,11 @@
-#include "cpu_kernels/reference/matmul.h"
+#include "backend/ops/matmul.h"
 
 #include "backend/ops/layout.h"
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/einsum_plan.h"
 #include "backend/ops/nn/matmul_plan.h"
 #include "cpu_kernels/reference/cast.h"
+#include "cpu_kernels/reference/matmul.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cuda_kernels/fusable.h"
 #include "cuda_kernels/matmul.h"
@@ -45,6 +46,8 @@ Gemm plan_gemm(const OpCall& call) {
   return {plan, result, node.real("alpha"), beta, call.has_input(kBias) && beta != 0};
 }
 
+}  // namespace
+
 Tensor multiply_inputs(CpuCall& call, const MatMulPlan& plan, const Shape& result, DType type) {
   Tensor y = call.allocate(type, to_extents(result));
   const Tensor a = input_as(call, 0, type), b = input_as(call, 1, type);
@@ -52,6 +55,13 @@ Tensor multiply_inputs(CpuCall& call, const MatMulPlan& plan, const Shape& resul
     matmul(plan, a, b, y, multiply_for(call), call);
   return y;
 }
+
+void expect_cublas(const MatMulPlan& plan) {
+  if (const std::string refusal = cublas_refusal(plan); !refusal.empty())
+    CudaCall::decline(refusal);
+}
+
+namespace {
 
 void matmul_cpu(CpuCall& call) {
   const auto [plan, result] = plan_matmul(call.shape(0), call.shape(1));
@@ -68,11 +78,6 @@ void gemm_cpu(CpuCall& call) {
   scale_and_add_bias(y, gemm.alpha, gemm.has_bias ? input_as(call, kBias, type) : Tensor(),
                      gemm.beta);
   call.set_output(0, as_type(call, y, call.type(0)));
-}
-
-void expect_cublas(const MatMulPlan& plan) {
-  if (const std::string refusal = cublas_refusal(plan); !refusal.empty())
-    CudaCall::decline(refusal);
 }
 
 void matmul_cuda(CudaCall& call) {

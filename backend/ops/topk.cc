@@ -1,22 +1,15 @@
-#include "cpu_kernels/reference/topk.h"
-#include "backend/op.h"
+#include "backend/ops/topk.h"
+
 #include "core/fault.h"
+#include "cpu_kernels/reference/topk.h"
 #include "cpu_kernels/tuned/topk.h"
 #include "cuda_kernels/topk.h"
 
 namespace winnow {
-namespace {
 
-struct TopK {
-  TopKPlan plan;
-  Shape shape;  // Of both outputs.
-};
-
-TopK plan_topk(const OpCall& call) {
-  Shape shape = call.shape(0);
+TopK plan_topk(const OpCall& call, Shape shape, const Dim& requested) {
   const int axis = normalize_axis(call.node().integer("axis", -1), std::ssize(shape));
   const auto [outer, length, inner] = split_at_axis(shape, axis);
-  const Dim requested = call.dim(1);
   shape[axis] = clamp(requested, 0, length.capacity());
 
   const bool kernel_checks = !(requested.is_known() && length.is_known()) && capacity(shape) > 0;
@@ -32,19 +25,29 @@ TopK plan_topk(const OpCall& call) {
           shape};
 }
 
+void topk_on_cpu(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& indices,
+                 CpuCall& call) {
+  const bool is_tuned = !call.wants_reference() && plan.length.value() <= kMaxSelectLength;
+  (is_tuned ? topk_tuned : topk_reference)(plan, x, values, indices, call);
+}
+
+void expect_selectable(const TopKPlan& plan) {
+  if (plan.length.capacity() > kMaxSelectLength)
+    CudaCall::decline(fmt::format("its rows have {} elements", plan.length));
+}
+
+namespace {
+
 void topk_cpu(CpuCall& call) {
-  const auto [plan, shape] = plan_topk(call);
+  const auto [plan, shape] = plan_topk(call, call.shape(0), call.dim(1));
   Tensor values = call.output(0, plan.type, shape);
   Tensor indices = call.output(1, DType::kInt64, shape);
-  if (values.size() == 0) return;
-  const bool is_tuned = !call.wants_reference() && plan.length.value() <= kMaxSelectLength;
-  (is_tuned ? topk_tuned : topk_reference)(plan, call.input(0), values, indices, call);
+  if (values.size() > 0) topk_on_cpu(plan, call.input(0), values, indices, call);
 }
 
 void topk_cuda(CudaCall& call) {
-  const auto [plan, shape] = plan_topk(call);
-  if (plan.length.capacity() > kMaxSelectLength)
-    CudaCall::decline(fmt::format("its rows have {} elements", plan.length));
+  const auto [plan, shape] = plan_topk(call, call.shape(0), call.dim(1));
+  expect_selectable(plan);
   const DeviceRef values = call.output(0, plan.type, shape).data;
   const DeviceRef indices = call.output(1, DType::kInt64, shape).data;
   if (capacity(shape) > 0) launch_topk(plan, call.input(0).data, values, indices, call.recorder());

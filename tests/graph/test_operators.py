@@ -2,6 +2,7 @@
 
 import json
 
+import onnx
 import pytest
 from programs import HAS_CUDA, ROOT, winnow
 from saved_model import refusal
@@ -10,6 +11,12 @@ from saved_model import refusal
 @pytest.fixture(scope="module")
 def ops():
     return {(op["domain"], op["name"]): op for op in json.loads(winnow("ops", "--json").stdout)}
+
+
+def test_every_op_of_onnx_runs_but_those_for_training(ops):
+    for schema in onnx.defs.get_all_schemas():
+        op = ops[schema.domain or "ai.onnx", schema.name]
+        assert (op["implementation"] == "none") == schema.domain.endswith("training"), op["name"]
 
 
 def test_opsets_types_and_devices(ops):

@@ -1,0 +1,138 @@
+"""A product that feeds only TopK is made in tiles, and gives the answer of the whole."""
+
+import numpy as np
+import pytest
+from programs import DEVICES, HAS_CUDA
+from saved_model import SavedModel, assert_same, floats, ints
+
+needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="built without CUDA")
+TYPE_NAMES = {np.float16: "float16", np.float32: "float", np.float64: "double"}
+DEPTH = 3
+
+# The nodes that make the scores `s`, how they want the queries and the table, and TopK's axis.
+FORMS = {
+    "columns": ("s = MatMul(q, t)", np.asarray, np.transpose, -1),
+    "batch": ("s = MatMul(q, t)", lambda q: q.reshape(2, -1, DEPTH), np.transpose, 2),
+    "transposed": ("u = Transpose<perm = [1, 0]>(t) s = MatMul(q, u)", np.asarray, np.asarray, 1),
+    "gemm": ("s = Gemm<transB = 1>(q, t)", np.asarray, np.asarray, 1),
+    "rows": ("s = MatMul(t, q)", np.transpose, np.asarray, 0),
+    "gemm rows": ("s = Gemm<transB = 1>(t, q)", np.asarray, np.asarray, 0),
+}
+
+
+def whole(*shape, seed=0):
+    """So few values that sums are exact and many scores tie."""
+    return np.random.default_rng(seed).integers(-6, 7, shape).astype(np.float32)
+
+
+def search(folder, nodes="s = MatMul(q, t)", axis=-1, largest=1, element="float"):
+    graph = f"""g ({element}[] q, {element}[] t, int64[1] k) => ({element}[] v, int64[] i) {{
+        {nodes} [best] v, i = TopK<axis = {axis}, largest = {largest}>(s, k) }}"""
+    return SavedModel(folder, graph)
+
+
+def best_of(scores, k, largest=1):
+    order = np.where(np.isnan(scores), np.inf, scores)
+    indices = np.argsort(-order if largest else order, axis=-1, kind="stable")[..., :k]
+    return [np.take_along_axis(scores, indices, -1), indices]
+
+
+def tiles_of(size):
+    return ["--tune", f"matmul_topk_tile_bytes={size}"]
+
+
+def launches(plan):
+    return [launch["kernel"] for segment in plan["segments"] for launch in segment["launches"]]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("form", "dtype", "k", "largest"),
+    [
+        ("columns", np.float32, 10, 1),
+        ("columns", np.float16, 130, 0),
+        ("batch", np.float64, 1, 1),
+        ("transposed", np.float16, 64, 1),
+        ("gemm", np.float32, 7, 0),
+        ("rows", np.float32, 65, 1),
+        ("gemm rows", np.float16, 5, 1),
+    ],
+)
+def test_tiles_give_the_answer_of_the_whole(tmp_path, device, form, dtype, k, largest):
+    nodes, arrange_queries, arrange_table, axis = FORMS[form]
+    count, items = (256, 9001) if device == "cpu" else (4, 901)  # The CPU's tiles take 4 MiB.
+    queries, table = whole(count, DEPTH).astype(dtype), whole(items, DEPTH, seed=1).astype(dtype)
+    table[[5, items // 2, items - 1], 0] = np.nan
+    model = search(tmp_path, nodes, axis, largest, TYPE_NAMES[dtype])
+    inputs = [arrange_queries(queries), arrange_table(table), ints(k)]
+    flags = tiles_of(200 * count * queries.itemsize)
+    found = model.run(*inputs, flags=flags, device=device)
+    found = [result.T if axis == 0 else result.reshape(count, k) for result in found]
+    assert_same(found, best_of(queries @ table.T, k, largest))
+    if device == "cuda":
+        assert launches(model.plan(*inputs, flags=flags, device=device)).count("cublas_gemm") > 2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_search_fits_a_limit_that_its_scores_pass(tmp_path, device):
+    count, items, limit = (256, 20_000, "16MiB") if device == "cpu" else (32, 10_000, "1MiB")
+    inputs = [whole(count, DEPTH), whole(DEPTH, items, seed=1), ints(3)]
+    flags = ["--host-memory" if device == "cpu" else "--device-memory", limit]
+    model = search(tmp_path)
+    assert "limit" in model.refusal(*inputs, flags=[*flags, "--no-rewrites"], device=device)
+    assert_same(model.run(*inputs, flags=flags, device=device), best_of(inputs[0] @ inputs[1], 3))
+
+
+@needs_cuda
+def test_a_small_search_costs_no_extra_launch(tmp_path):
+    model, inputs = search(tmp_path), [floats(4, DEPTH), floats(DEPTH, 2000), ints(3)]
+    assert model.ops(*inputs) == ["MatMulTopK"]
+    plain = model.plan(*inputs, flags=["--no-rewrites"], device="cuda")
+    assert launches(model.plan(*inputs, device="cuda")) == launches(plain)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("queries", "table", "k"),
+    [
+        ((DEPTH,), (DEPTH, 300), 2),
+        ((300, DEPTH), (DEPTH,), 2),
+        ((2, 1, DEPTH), (2, DEPTH, 300), 2),
+        ((1, DEPTH), (DEPTH, 300), 300),
+        ((1, DEPTH), (DEPTH, 300), 0),
+        ((0, DEPTH), (DEPTH, 300), 2),
+        ((1, 0), (0, 300), 2),
+    ],
+)
+def test_vectors_batches_and_empty_operands(tmp_path, device, queries, table, k):
+    inputs = [whole(*queries), whole(*table, seed=1), ints(k)]
+    found = search(tmp_path).run(*inputs, flags=tiles_of(256), device=device)
+    assert_same(found, best_of(inputs[0] @ inputs[1], k))
+
+
+@needs_cuda
+@pytest.mark.parametrize(("tile_bytes", "waits"), [(1 << 20, 1), (1024, 2)])
+def test_queries_whose_count_is_on_the_device(tmp_path, tile_bytes, waits):
+    nodes = """first = Constant<value_int = 0>() x = Gather<axis = 1>(q, first)
+        keep = Cast<to = 9>(x) some = Compress<axis = 0>(q, keep) s = MatMul(some, t)"""
+    model, flags = search(tmp_path, nodes), tiles_of(tile_bytes)
+    inputs = [np.float32([[1, 2, 3], [0, 1, 1], [2, -1, 0]]), whole(DEPTH, 300), ints(4)]
+    found = model.run(*inputs, flags=flags, device="cuda")
+    assert_same(found, best_of(inputs[0][::2] @ inputs[1], 4))
+    assert model.plan(*inputs, flags=flags, device="cuda")["waits"] == waits
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_too_large_a_k_is_the_same_error(tmp_path, device):
+    model, inputs = search(tmp_path), [whole(2, DEPTH), whole(DEPTH, 300), ints(301)]
+    plain = model.refusal(*inputs, flags=["--no-rewrites"])
+    assert model.refusal(*inputs, flags=tiles_of(256), device=device) == plain.replace(
+        "(TopK)", "(MatMulTopK)"
+    )
+
+
+def test_scores_that_have_another_reader_are_kept(tmp_path):
+    graph = """g (float[] q, float[] t, int64[1] k) => (float[] v, float[] s) {
+        s = MatMul(q, t) v, i = TopK(s, k) }"""
+    inputs = [whole(2, DEPTH), whole(DEPTH, 300), ints(1)]
+    assert SavedModel(tmp_path, graph).ops(*inputs) == ["MatMul", "TopK"]
