@@ -139,10 +139,11 @@ class Probe final : public StepObserver {
  public:
   Probe(Engine& engine, std::vector<Draw>& draws, const RunOptions& run)
       : engine_(engine), draws_(draws), run_(run) {
-    for (const Step& step : engine.program().main().steps)
+    for (const Step& step : engine.program().main().steps) {
+      const bool takes_k = step.node->op == "TopK" || step.node->op == "MatMulTopK";
       for (const Draw& draw : draws)
-        if (draw.uses.last == &step || (step.node->op == "TopK" && !draw.free_axes.empty()))
-          last_ = &step;
+        if (draw.uses.last == &step || (takes_k && !draw.free_axes.empty())) last_ = &step;
+    }
   }
 
   bool accepts(const std::vector<NamedValue>& inputs) {

@@ -59,3 +59,9 @@ def test_drawn_integers_suit_their_use(draw, graph):
 def test_free_axes_grow_until_k_fits(draw):
     graph = "g (float[2, N] x) => (x, y) <int64[1] k = {40}> { y, i = TopK(x, k) }"
     assert [array.shape for array in draw(graph)] == [(2, 64), (2, 40)]
+
+
+def test_a_table_grows_until_k_fits_its_scores(draw):
+    graph = """g (float[3, N] t, float[2, 3] q) => (t, y) <int64[1] k = {40}> {
+        s = MatMul(q, t) y, i = TopK(s, k) }"""
+    assert [array.shape for array in draw(graph)] == [(3, 64), (2, 40)]
