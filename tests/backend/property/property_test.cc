@@ -30,7 +30,8 @@ struct Outcome {
 
 // What random data may rightly cause. Any other error is a fault of winnow's or of the generator's.
 bool comes_from_data(std::string_view error) {
-  for (const char* cause : {"out of range", "division by zero", "the 0 elements", "empty"})
+  for (const char* cause :
+       {"out of range", "division by zero", "the 0 elements", "axis that is empty"})
     if (error.find(cause) != std::string_view::npos) return true;
   return false;
 }
