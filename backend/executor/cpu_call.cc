@@ -8,6 +8,16 @@ namespace {
 
 bool has_bit(uint32_t bits, int bit) { return bit < 32 && (bits >> bit & 1) != 0; }
 
+bool holds_strings(const Value& value) {
+  return value.kind() == ValueKind::kTensor && value.tensor().type() == DType::kString;
+}
+
+int64_t text_bytes(const Tensor& strings) {
+  int64_t bytes = 0;
+  for (const std::string& text : strings.values<std::string>()) bytes += std::ssize(text);
+  return bytes;
+}
+
 class StepOnCpu final : public CpuCall {
  public:
   StepOnCpu(const Step& step, const CpuResources& resources, const CpuArguments& arguments)
@@ -39,10 +49,36 @@ class StepOnCpu final : public CpuCall {
   Tensor allocate(DType type, Extents extents) override {
     if (checked_mul(element_count(extents), dtype_size(type)) > arguments_.max_allocation)
       throw TooLargeToFold{};
+    if (type == DType::kString) expect_room_for_copies(element_count(extents));
     return resources_.memory.allocate(type, std::move(extents));
   }
 
+  // Strings keep their text outside the pool, so each new output holds as many unused bytes of it.
+  void charge_text() {
+    for (Value& output : arguments_.outputs) {
+      if (!holds_strings(output) || output.tensor().owner().use_count() != 1) continue;
+      Tensor strings = output.tensor();
+      const auto both = std::make_shared<std::pair<Tensor, Tensor>>(
+          strings, allocate(DType::kUint8, {text_bytes(strings)}));
+      output = Tensor(DType::kString, strings.extents(), strings.mutable_data(), both);
+    }
+  }
+
  private:
+  // An op that makes more strings than it takes repeats them, unless it cuts them up. Their text
+  // could exhaust the machine before it is charged.
+  void expect_room_for_copies(int64_t count) {
+    if (step_.node->op == "StringSplit") return;
+    int64_t given = 0;
+    for (const Value* input : arguments_.inputs)
+      if (input != nullptr && holds_strings(*input)) given += input->tensor().size();
+    if (given == 0 || count <= given) return;
+    int64_t bytes = 0;
+    for (const Value* input : arguments_.inputs)
+      if (input != nullptr && holds_strings(*input)) bytes += text_bytes(input->tensor());
+    allocate(DType::kUint8, {count, bytes / given});
+  }
+
   void* prepare(FunctionRef<std::shared_ptr<void>()> make) override {
     const std::lock_guard lock(step_.preparing);
     if (!step_.prepared) step_.prepared = make();
@@ -71,6 +107,7 @@ void call_cpu(const Step& step, const CpuResources& resources, const CpuArgument
   StepOnCpu call(step, resources, arguments);
   try {
     step.custom != nullptr ? run_custom(*step.custom, call) : step.definition->cpu(call);
+    call.charge_text();
   } catch (const std::bad_alloc&) {
     throw ResourceExhausted("out of host memory");
   } catch (const std::length_error&) {

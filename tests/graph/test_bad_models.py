@@ -207,6 +207,27 @@ def huge_constant():
     return parse_model(graph_of(nodes)).SerializeToString()
 
 
+def long_text(nodes):
+    weights = f'string[1] s0 = {{"{"a" * 1000}"}}, int64[1] n = {{{10**6}}}'
+    return f"g () => (y) <{weights}> {{ {nodes} }}"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        " ".join(f"s{n + 1} = StringConcat(s{n}, s{n})" for n in range(20)) + " y = Identity(s20)",
+        "y = Expand(s0, n)",
+        "i = ConstantOfShape<value = int64[1] {0}>(n) y = Gather(s0, i)",
+    ],
+    ids=["doubled", "expanded", "gathered"],
+)
+def test_the_text_of_strings_counts_as_host_memory(tmp_path, nodes):
+    model = SavedModel(tmp_path, long_text(nodes), opset=20)
+    _, peak, message = usage_of("run", model.path, "--host-memory", "64MiB", code=2)
+    assert "host memory limit" in message
+    assert peak < GIB / 2  # The text would take twice that.
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -245,7 +266,17 @@ def fan(count):
     return f"mask = Less(x, one) {nodes} y = Sum({', '.join(f'v{at}' for at in range(count))})"
 
 
-@pytest.mark.parametrize("nodes", [chain, fan])
+def branches(count):
+    count //= 3
+    nodes = " ".join(
+        f"v{at + 1} = If(c) <then_branch = t () => (a) {{ a = Neg(v{at}) }},"
+        f"else_branch = e () => (b) {{ b = Abs(v{at}) }}>"
+        for at in range(count)
+    )
+    return f"v0 = ReduceMax(x) c = Less(v0, one) {nodes} y = Neg(v{count})"
+
+
+@pytest.mark.parametrize("nodes", [chain, fan, branches])
 def test_time_and_memory_grow_in_proportion_to_the_nodes(tmp_path, nodes):
     def usage(count):
         return usage_of("run", SavedModel(tmp_path, graph_of(nodes(count)), one=np.float32(1)).path)
