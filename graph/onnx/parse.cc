@@ -76,7 +76,9 @@ void parse_protobuf_text(std::string_view text, const Limits& limits, onnx::Mode
 }
 
 void parse_json(std::string_view text, onnx::ModelProto& proto) {
-  const absl::Status status = google::protobuf::json::JsonStringToMessage(text, &proto);
+  // The legacy parser reads a null among a weight's numbers as 0.
+  const absl::Status status = google::protobuf::json::JsonStringToMessage(
+      text, &proto, {.allow_legacy_nonconformant_behavior = false});
   if (!status.ok()) throw not_valid("ONNX JSON", std::string(status.message()));
 }
 

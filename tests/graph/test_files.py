@@ -197,6 +197,7 @@ def test_a_file_that_holds_no_tensor_is_named(tmp_path, name, write, cause):
         (holding(b"Not found\n"), "not an ONNX model"),
         (holding(numpy_helper.from_array(X).SerializeToString()), "not an ONNX model"),
         (holding(TEXT.replace("=>", "->").encode()), "line: 5"),
+        (holding(b'{"graph": {"initializer": [{"float_data": [null]}]}}'), "null"),
         (holding(TEXT.encode("utf-16")), "UTF-16"),
         (holding(f"{TEXT}\n}} trailing".encode()), "not valid ONNX text"),
     ],
