@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <unordered_set>
 
 #include "backend/engine.h"
 #include "core/complex.h"
@@ -139,10 +140,15 @@ class Probe final : public StepObserver {
  public:
   Probe(Engine& engine, std::vector<Draw>& draws, const RunOptions& run)
       : engine_(engine), draws_(draws), run_(run) {
+    std::unordered_set<const Step*> checks;
+    bool may_stretch = false;
+    for (const Draw& draw : draws) {
+      checks.insert(draw.uses.last);
+      may_stretch |= !draw.free_axes.empty();
+    }
     for (const Step& step : engine.program().main().steps) {
       const bool takes_k = step.node->op == "TopK" || step.node->op == "MatMulTopK";
-      for (const Draw& draw : draws)
-        if (draw.uses.last == &step || (takes_k && !draw.free_axes.empty())) last_ = &step;
+      if (checks.contains(&step) || (takes_k && may_stretch)) last_ = &step;
     }
   }
 
