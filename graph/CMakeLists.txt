@@ -15,4 +15,6 @@ winnow_precompile(winnow_graph fmt/ranges.h onnx/onnx_pb.h core/errors.h core/di
 target_compile_options(winnow_graph PRIVATE $<$<CONFIG:Release>:-O1>)
 # Recipes are long expressions that run once, and the rest of the builder waits on libonnx.
 file(GLOB_RECURSE builder_files builder/*.cc)
-set_source_files_properties(${builder_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+# At that level g++ warns falsely about protobuf's headers.
+set_source_files_properties(${builder_files} PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og;-Wno-maybe-uninitialized>")
