@@ -39,7 +39,7 @@ bench: configure
 	$(BENCH_PYTHON) benchmarks/run.py $(BENCH_ARGS)
 
 bench-docs: build
-	$(PYTHON) benchmarks/record.py
+	$(PYTHON) benchmarks/record.py cpu counts
 
 lint: configure $(LINT_ENV)/.installed
 	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --jobs $(JOBS)

@@ -9,6 +9,8 @@ dependencies:
   - onnxruntime=1.26=*cpu*
   - pytorch=*=cpu_generic*
   - torchvision
+  - jax
+  - jaxlib=*=cpu*
   - transformers
   - timm
   - pillow

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime  # type: ignore[import-untyped]
 import winnow
+from driver.report import markdown
 
 HEADER = '<ir_version: 10, opset_import: ["": 18]>'
 FEEDS = {"x": np.arange(8, dtype=np.float32), "i": np.array([3, 0])}
@@ -19,7 +20,7 @@ RUNS, ROUNDS = 2000, 25
 
 
 def main() -> None:
-    print(f"{'us per run':12}{'winnow':>8}{'ORT':>8}")
+    rows = []
     for name, graph in GRAPHS.items():
         model = onnx.parser.parse_model(HEADER + graph).SerializeToString()
         ours = winnow.InferenceSession(model, "cpu")
@@ -32,7 +33,8 @@ def main() -> None:
             for session in (ours, peer)
         ]
         best = np.min([[timer.timeit(RUNS) for timer in timers] for _ in range(ROUNDS)], axis=0)
-        print(f"{name:12}" + "".join(f"{seconds / RUNS * 1e6:8.2f}" for seconds in best))
+        rows.append([name, *(f"{seconds / RUNS * 1e6:.2f}" for seconds in best)])
+    print(markdown(["Op", "winnow, us", "ORT, us"], rows), end="")
 
 
 if __name__ == "__main__":

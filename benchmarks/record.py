@@ -1,4 +1,4 @@
-"""Measures again, and rewrites the tables of docs/performance.md. Run it on a quiet machine."""
+"""Measures again, and rewrites the tables of docs/performance.md. Times need a quiet machine."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from driver import report, targets
+from driver import native, report, targets
 from driver.compare import PeerResult, Row
 
 FOLDER = Path(__file__).resolve().parent
@@ -17,9 +17,13 @@ PAGE = FOLDER.parent / "docs/performance.md"
 CHART = PAGE.with_name("performance-cpu.svg")
 
 
+def printed_by(*command: object) -> str:
+    environment = os.environ | {"PYTHONPATH": str(native.programs_folder().parent / "python")}
+    return subprocess.check_output(list(map(str, command)), env=environment, text=True)
+
+
 def run(output: Path, *arguments: str) -> Path:
-    command = [sys.executable, str(FOLDER / "run.py"), *arguments, "--output", str(output)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    printed_by(sys.executable, FOLDER / "run.py", *arguments, "--output", output)
     return output
 
 
@@ -33,7 +37,7 @@ def compare(output: Path, *arguments: str) -> tuple[str, list[Row]]:
     return f"{results['hardware'].rpartition(',')[0]}; {versions}", rows
 
 
-def cpu_tables(output: Path) -> dict[str, str]:
+def op_tables(output: Path) -> dict[str, str]:
     threads = len(os.sched_getaffinity(0))
     hardware, alone = compare(output, "--threads=1")
     _, shared = compare(output, f"--threads={threads}", "--peers", "onnxruntime")
@@ -65,29 +69,58 @@ def cpu_tables(output: Path) -> dict[str, str]:
         "cpu-targets": f"On {hardware}:\n\n"
         + report.markdown(["Target", "1 thread", many], verdicts),
         "cpu-workloads": report.markdown([*header, f"{many}, us", "Over ORT"], rows),
-        "cpu-scaling": scaling.read_text(),
+        "cpu-scaling": scaling.read_text().partition("\n\n")[2],
+    }
+
+
+def model_tables(_: Path) -> dict[str, str]:
+    winnow = native.programs_folder() / "winnow"
+    return {"cpu-models": printed_by(sys.executable, FOLDER / "cpu_models.py", "--winnow", winnow)}
+
+
+def call_tables(_: Path) -> dict[str, str]:
+    program = native.programs_folder() / "winnow_run_overhead"
+    options = ["format=json", "repetitions=5", "min_time=0.1s"]
+    entries = json.loads(printed_by(program, *(f"--benchmark_{each}" for each in options)))
+    medians = {
+        entry["run_name"]: f"{entry['real_time'] / 1000:.2f}"
+        for entry in entries["benchmarks"]
+        if entry.get("aggregate_name") == "median"
+    }
+    return {
+        "cpu-native-calls": report.markdown(["Op", *medians], [["winnow, us", *medians.values()]]),
+        "cpu-python-calls": printed_by(sys.executable, FOLDER / "python_overhead.py"),
     }
 
 
 def gpu_tables(output: Path) -> dict[str, str]:
-    return {path.stem: path.read_text() for path in run(output, "counts").glob("gpu-*.md")}
+    return {path.stem: path.read_text() for path in run(output, "counts", "--sass").glob("gpu-*")}
+
+
+def rewrite(tables: dict[str, str]) -> None:
+    page = PAGE.read_text()
+    for name, text in tables.items():
+        block = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
+        if block is None:
+            sys.exit(f"{PAGE} has no block for {name}")
+        page = f"{page[: block.start(1)]}{text}\n{page[block.end(1) :]}"
+    PAGE.write_text(page)
 
 
 def main() -> None:
-    parts = {"cpu": cpu_tables, "counts": gpu_tables}
+    parts = {
+        "cpu": [op_tables, model_tables, call_tables],
+        "ops": [op_tables],
+        "models": [model_tables],
+        "calls": [call_tables],
+        "counts": [gpu_tables],
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=list(parts))
-    only = parser.parse_args().only
-    for part in [only] if only else parts:
-        with tempfile.TemporaryDirectory() as folder:
-            tables = parts[part](Path(folder))
-        page = PAGE.read_text()
-        for name, text in tables.items():
-            block = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
-            if block is None:
-                sys.exit(f"{PAGE} has no block for {name}")
-            page = f"{page[: block.start(1)]}{text}\n{page[block.end(1) :]}"
-        PAGE.write_text(page)
+    parser.add_argument("parts", nargs="+", choices=list(parts), help="cpu is ops, models and calls")
+    for part in parser.parse_args().parts:
+        for measure in parts[part]:
+            with tempfile.TemporaryDirectory() as folder:
+                rewrite(measure(Path(folder)))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from driver import compare, counts, native, peers, report, scaling, sweep, table, targets
+from driver import assembly, compare, counts, native, peers, report, scaling, sweep, table, targets
 from driver.peers.peer import Setting
 from driver.timing import Timer
 
@@ -155,14 +155,15 @@ def run_counts(options: argparse.Namespace) -> int:
             gpusim = [str(native.programs_folder() / "gpusim"), "--no-checks", "--kernels", folder]
             return subprocess.call([*gpusim, "--", sys.executable, *sys.argv, "--kernels", folder])
     found = [counts.count(listing, options.kernels) for listing in listings]
-    for name, write in [
-        ("gpu-targets", counts.targets_table),
-        ("gpu-counts", counts.workloads_table),
-        ("gpu-kernels", counts.kernels_table),
+    used = assembly.resources([launch for each in found for launch in each.launches], options.sass)
+    for name, text in [
+        ("gpu-targets", counts.targets_table(found)),
+        ("gpu-counts", counts.workloads_table(found)),
+        ("gpu-kernels", counts.kernels_table(used)),
     ]:
-        save(options, f"{name}.md", write(found))
-        print(write(found))
-    save(options, "counts.json", counts.as_json(found))
+        save(options, f"{name}.md", text)
+        print(text)
+    save(options, "counts.json", counts.as_json(found, used))
     return 0
 
 
@@ -177,6 +178,7 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=0.1, help="of timed runs, for each peer and workload")
     add("--minutes", type=float, default=7, help="after which no more workloads are started")
     add("--thread-time", action="store_true", help="for a busy machine: one thread's CPU time")
+    add("--sass", action="store_true", help="counts: also the width of accesses, by nvdisasm")
     add("--output", type=Path, default=Path("bench-results"), help="the folder for the results")
     add("--kernels", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -1,30 +1,16 @@
 """What a warm GPU run costs by gpusim's counters, and what its kernels need by ptxas."""
 
-import functools
 import json
-import math
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from driver import native, targets
+from driver.assembly import Launch, Resources, occupancy
 from driver.report import markdown
 from driver.table import Listing
 
 _SECTOR_BYTES = 32
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A line of the launches.tsv that `gpusim --kernels` writes."""
-
-    ptx: Path
-    entry: str
-    threads: int
-    dynamic_shared_bytes: int
-    name: str
 
 
 @dataclass
@@ -46,14 +32,6 @@ class Counts:
     @property
     def instructions_per_kilobyte(self) -> float:
         return self.counters["instructions"] * 1024 / self.compulsory_bytes
-
-
-@dataclass(frozen=True)
-class Resources:
-    registers: int
-    spilled_bytes: int
-    stack_bytes: int
-    shared_bytes: int
 
 
 def _plain_name(signature: str) -> str:
@@ -81,47 +59,9 @@ def count(listing: Listing, folder: Path) -> Counts:
     return Counts(listing.name, workload.compulsory_bytes(True), counters, launches, same)
 
 
-@functools.cache
-def _assemble(ptx: Path, entries: frozenset[str]) -> dict[str, Resources]:
-    ptxas = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
-    options = ["-v", "-arch=sm_90", "--fmad=false", f"--entry={','.join(entries)}"]
-    command = [ptxas, *options, "-o", str(ptx.with_suffix(".cubin")), str(ptx)]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    found = {}
-    for section in log.split("Compiling entry function '")[1:]:
-        amounts = {
-            what: int(amount)
-            for amount, what in re.findall(
-                r"(\d+) (registers|bytes (?:spill stores|stack|smem))", section
-            )[::-1]
-        }
-        found[section.partition("'")[0]] = Resources(
-            amounts["registers"],
-            amounts["bytes spill stores"],
-            amounts["bytes stack"],
-            amounts.get("bytes smem", 0),
-        )
-    return found
-
-
-def resources(launches: list[Launch]) -> dict[Launch, Resources]:
-    return {
-        launch: _assemble(
-            launch.ptx, frozenset(other.entry for other in launches if other.ptx == launch.ptx)
-        )[launch.entry]
-        for launch in launches
-    }
-
-
-def occupancy(launch: Launch, used: Resources) -> float:
-    """The share of a multiprocessor's 64 warps that can be resident, for compute capability 9.0."""
-    warps = math.ceil(launch.threads / 32)
-    warps_by_registers = 4 * (16384 // (256 * math.ceil(used.registers / 8)))
-    shared = 1024 + 128 * math.ceil((used.shared_bytes + launch.dynamic_shared_bytes) / 128)
-    return min(32, min(64, warps_by_registers) // warps, 228 * 1024 // shared) * warps / 64
-
-
 def _span(values: list[float], pattern: str) -> str:
+    if not values:
+        return "not read"
     least, most = format(min(values), pattern), format(max(values), pattern)
     return least if least == most else f"{least} to {most}"
 
@@ -166,25 +106,27 @@ def workloads_table(counts: list[Counts]) -> str:
     return markdown(header, rows)
 
 
-def kernels_table(counts: list[Counts]) -> str:
-    used = resources([launch for each in counts for launch in each.launches])
+def kernels_table(used: dict[Launch, Resources]) -> str:
     rows = []
     for name in sorted({launch.name for launch in used}):
         variants = {launch: need for launch, need in used.items() if launch.name == name}
+        needs = variants.values()
         rows.append(
             [
                 f"`{name}`",
-                _span([need.registers for need in variants.values()], "d"),
-                max(need.spilled_bytes for need in variants.values()),
-                max(need.stack_bytes for need in variants.values()),
+                _span([need.registers for need in needs], "d"),
+                max(need.spilled_bytes for need in needs),
+                max(need.stack_bytes for need in needs),
                 _span([occupancy(*variant) for variant in variants.items()], ".0%"),
+                _span([need.widest_load for need in needs if need.widest_load is not None], "d"),
+                _span([need.widest_store for need in needs if need.widest_store is not None], "d"),
             ]
         )
-    return markdown(["Kernel", "Registers", "Spilled bytes", "Stack bytes", "Occupancy"], rows)
+    header = ["Registers", "Spilled", "Stack", "Occupancy", "Widest load", "Widest store"]
+    return markdown(["Kernel", *header], rows)
 
 
-def as_json(counts: list[Counts]) -> str:
-    used = resources([launch for each in counts for launch in each.launches])
+def as_json(counts: list[Counts], used: dict[Launch, Resources]) -> str:
     records = {
         each.name: {
             **each.counters,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu_kernels/tuned/prefetch.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu_kernels/tuned/copy_block.cc"
 #include <hwy/foreach_target.h>
@@ -44,28 +46,37 @@ void copy_short_items(const CopyBlock block, const std::byte* from, std::byte* t
 }
 
 void copy_long_items(const CopyBlock block, const std::byte* from, std::byte* to) {
+  const bool is_one_run = block.columns.extent == 1 && block.columns.from_stride == 0;
+  const int64_t lead =
+      is_one_run ? kPrefetchDistance : prefetch_lead(block.item_bytes, block.columns.from_stride);
   for (int64_t row = 0; row < block.rows.extent; ++row)
     for (int64_t column = 0; column < block.columns.extent; ++column)
-      std::memcpy(to + row * block.rows.to_stride + column * block.item_bytes,
-                  from + row * block.rows.from_stride + column * block.columns.from_stride,
-                  block.item_bytes);
+      copy_prefetching(to + row * block.rows.to_stride + column * block.item_bytes,
+                       from + row * block.rows.from_stride + column * block.columns.from_stride,
+                       block.item_bytes, lead);
 }
 
 // Copies as much of a row as whole vectors can, and returns that many items.
 template <typename T>
 HWY_INLINE int64_t copy_row_vectors(const std::byte* from, int64_t stride, std::byte* to,
-                                    int64_t count) {
+                                    int64_t count, int64_t lead) {
   constexpr int64_t kSize = sizeof(T);
   const hn::ScalableTag<T> d;
   const int64_t lanes = hn::Lanes(d);
   int64_t at = 0;
   if (stride == -kSize) {
-    for (; at + lanes <= count; at += lanes)
+    for (; at + lanes <= count; at += lanes) {
+      prefetch(from - at * kSize, lead);
+      prefetch(to + at * kSize);
       store(d, hn::Reverse(d, load(d, from - (at + lanes - 1) * kSize)), to + at * kSize);
+    }
   } else if (stride == 2 * kSize) {
     // The last item is left out: the one after it, which would be loaded too, may not exist.
     for (; at + lanes < count; at += lanes) {
       const std::byte* pairs = from + at * stride;
+      prefetch(pairs, lead);
+      prefetch(pairs + lanes * kSize, lead);
+      prefetch(to + at * kSize);
       store(d, hn::ConcatEven(d, load(d, pairs + lanes * kSize), load(d, pairs)), to + at * kSize);
     }
   } else if (stride == 0) {
@@ -80,10 +91,13 @@ template <typename T>
 void copy_rows(const CopyBlock block, const std::byte* from, std::byte* to) {
   const int64_t count = block.columns.extent;
   const int64_t stride = block.columns.from_stride;
+  const int64_t lead = block.rows.extent > 1
+                           ? prefetch_lead(count * sizeof(T), block.rows.from_stride)
+                           : stride * (kPrefetchDistance / int64_t{sizeof(T)});
   for (int64_t row = 0; row < block.rows.extent; ++row) {
     const std::byte* source = from + row * block.rows.from_stride;
     std::byte* target = to + row * block.rows.to_stride;
-    const int64_t first = copy_row_vectors<T>(source, stride, target, count);
+    const int64_t first = copy_row_vectors<T>(source, stride, target, count, lead);
     HWY_UNROLL(4)
     for (int64_t at = first; at < count; ++at)
       std::memcpy(target + at * sizeof(T), source + at * stride, sizeof(T));

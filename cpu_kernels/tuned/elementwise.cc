@@ -2,6 +2,8 @@
 // not contiguous over a chunk is first spread into a small buffer, which later chunks reuse.
 #include "cpu_kernels/tuned/elementwise.h"
 
+#include <hwy/highway.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -12,6 +14,8 @@
 
 namespace winnow {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int64_t kBufferBytes = 4096;
 
@@ -64,90 +68,121 @@ class Walk {
   std::vector<Axis> axes_;
 };
 
-template <typename T>
-void fill_with(const T* value, int64_t count, T* to) {
-  constexpr int64_t kStep = 32 / sizeof(T);
-  T pattern[kStep];
-  std::memcpy(pattern, value, sizeof(T));
-  std::fill_n(pattern + 1, kStep - 1, pattern[0]);
-  for (int64_t at = 0; at < count; at += kStep) std::memcpy(to + at, pattern, sizeof(pattern));
-}
+// A place in a Walk. Moving it to the next row divides nothing, except at the end of a group.
+struct Cursor {
+  const Walk* walk;
+  int64_t row;
+  int64_t column;
+  int64_t row_offset;
+  int64_t rows_left;  // In the group, this one included.
 
-// Writes the operand's elements for results [first, first + count), and up to 32 bytes more.
+  static Cursor at(const Walk& walk, int64_t row, int64_t column) {
+    return {&walk, row, column, walk.offset_of_row(row), walk.group_rows() - row % walk.group_rows()};
+  }
+
+  void next_row() {
+    ++row;
+    column = 0;
+    row_offset += walk->row_step();
+    if (--rows_left == 0) *this = at(*walk, row, 0);
+  }
+
+  void advance(int64_t count) {
+    const int64_t length = walk->row_length();
+    column += count;
+    if (column == length) return next_row();
+    if (column > length) *this = at(*walk, row + column / length, column % length);
+  }
+};
+
+constexpr int64_t kSpreadStepBytes = 32;
+
+// Writes the operand's elements for the next `count` results, and up to kSpreadStepBytes more.
 template <typename T>
-void spread(const Walk& walk, const T* from, int64_t first, int64_t count, T* to) {
-  const int64_t length = walk.row_length();
-  int64_t row = first / length, column = first % length;
+void spread(Cursor cursor, const T* from, int64_t count, T* to) {
+  const hn::Full128<T> d;
+  const int64_t length = cursor.walk->row_length(), step = cursor.walk->row_step();
+  const bool repeats = cursor.walk->repeats_in_row();
   while (count > 0) {
-    const T* source = from + walk.offset_of_row(row);
-    for (int64_t left = walk.group_rows() - row % walk.group_rows(); left > 0 && count > 0;
-         --left) {
+    const T* source = from + cursor.row_offset;
+    for (int64_t left = cursor.rows_left, column = cursor.column; left > 0 && count > 0; --left) {
       const int64_t run = std::min(length - column, count);
-      if (walk.repeats_in_row()) {
-        fill_with(source, run, to);
+      if (repeats) {
+        T value;
+        std::memcpy(&value, source, sizeof(T));
+        const auto values = hn::Set(d, value);
+        for (T* at = to; at < to + run; at += kSpreadStepBytes / sizeof(T)) {
+          hn::StoreU(values, d, at);
+          hn::StoreU(values, d, at + hn::Lanes(d));
+        }
       } else {
         std::memcpy(to, source + column, run * sizeof(T));
       }
-      source += walk.row_step();
+      source += step;
       to += run;
       count -= run;
       column = 0;
-      ++row;
     }
+    if (count > 0) cursor = Cursor::at(*cursor.walk, cursor.row + cursor.rows_left, 0);
   }
 }
 
 // One thread's view of one operand.
 class Reader {
  public:
-  void open(const Walk& walk, const void* data, int element_size) {
-    walk_ = &walk;
+  void open(const Walk& walk, const void* data, int element_size, int64_t first) {
+    cursor_ = Cursor::at(walk, first / walk.row_length(), first % walk.row_length());
     data_ = static_cast<const std::byte*>(data);
     size_ = element_size;
   }
 
-  // The operand's elements for results [first, first + count), side by side.
-  const void* read(int64_t first, int64_t count) {
-    const int64_t length = walk_->row_length();
-    const int64_t row = first / length, column = first % length;
-    const bool in_one_row = column + count <= length;
-    if (in_one_row && !walk_->repeats_in_row())
-      return data_ + (walk_->offset_of_row(row) + column) * size_;
+  // The operand's elements for the next `count` results, side by side.
+  const void* read(int64_t count) {
+    const void* elements = find(count);
+    cursor_.advance(count);
+    return elements;
+  }
 
-    const int64_t key = in_one_row ? walk_->offset_of_row(row) : walk_->is_periodic() ? column : -1;
+ private:
+  const void* find(int64_t count) {
+    const Walk& walk = *cursor_.walk;
+    const bool in_one_row = cursor_.column + count <= walk.row_length();
+    if (in_one_row && !walk.repeats_in_row())
+      return data_ + (cursor_.row_offset + cursor_.column) * size_;
+
+    const int64_t key = in_one_row ? cursor_.row_offset : walk.is_periodic() ? cursor_.column : -1;
     if (key < 0 || key != held_key_ || count > held_count_) {
-      refill(first, count);
+      refill(count);
       held_key_ = key;
       held_count_ = count;
     }
     return buffer_;
   }
 
- private:
-  void refill(int64_t first, int64_t count) {
+  void refill(int64_t count) {
     switch (size_) {
       case 1:
-        return refill_as<uint8_t>(first, count);
+        return refill_as<uint8_t>(count);
       case 2:
-        return refill_as<uint16_t>(first, count);
+        return refill_as<uint16_t>(count);
       case 4:
-        return refill_as<uint32_t>(first, count);
+        return refill_as<uint32_t>(count);
       default:
-        return refill_as<uint64_t>(first, count);
+        return refill_as<uint64_t>(count);
     }
   }
 
   template <typename T>
-  void refill_as(int64_t first, int64_t count) {
-    spread(*walk_, reinterpret_cast<const T*>(data_), first, count, reinterpret_cast<T*>(buffer_));
+  void refill_as(int64_t count) {
+    spread(cursor_, reinterpret_cast<const T*>(data_), count, reinterpret_cast<T*>(buffer_));
   }
 
-  const Walk* walk_ = nullptr;
+  Cursor cursor_{};
   const std::byte* data_ = nullptr;
   int size_ = 0;
   int64_t held_key_ = -1;  // Chunks with equal keys have the same elements.
   int64_t held_count_ = 0;
-  alignas(64) std::byte buffer_[kBufferBytes + 64];
+  alignas(64) std::byte buffer_[kBufferBytes + kSpreadStepBytes];
 };
 
 struct Chunking {
@@ -198,12 +233,12 @@ void elementwise_tuned(const ElementwisePlan& plan, std::span<const void* const>
   threads.parallel_for(count, grain_for(widest), [&](int64_t first, int64_t end) {
     Reader readers[kMaxOperands];
     for (std::size_t k = 0; k < walks.size(); ++k)
-      readers[k].open(walks[k], operands[k], dtype_size(plan.operands[k].type));
-    while (first < end) {
-      const int64_t length =
-          std::min({chunks.length, chunks.row - first % chunks.row, end - first});
+      readers[k].open(walks[k], operands[k], dtype_size(plan.operands[k].type), first);
+    for (int64_t row_end = first - first % chunks.row; first < end;) {
+      if (first >= row_end) row_end += chunks.row;
+      const int64_t length = std::min({chunks.length, row_end - first, end - first});
       const void* elements[kMaxOperands] = {};
-      for (std::size_t k = 0; k < walks.size(); ++k) elements[k] = readers[k].read(first, length);
+      for (std::size_t k = 0; k < walks.size(); ++k) elements[k] = readers[k].read(length);
       loop(plan.params, elements, static_cast<std::byte*>(result) + first * result_size, length);
       first += length;
     }

@@ -1,8 +1,5 @@
 #include "cpu_kernels/tuned/gather.h"
 
-#include <hwy/cache_control.h>
-#include <hwy/highway.h>
-
 #include <array>
 
 #include "cpu_kernels/reference/indexing.h"
@@ -13,35 +10,36 @@
 namespace winnow {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-// An output this large would leave the cache before it is read, so its stores go around it.
-constexpr int64_t kMinStreamedBytes = 8 << 20;
-constexpr int64_t kStreamedVector = 16;
-
-void stream_row(std::byte* to, const std::byte* from, int64_t bytes) {
-  const hn::Full128<uint8_t> tag;
-  for (int64_t at = 0; at < bytes; at += kStreamedVector)
-    hn::Stream(hn::LoadU(tag, reinterpret_cast<const uint8_t*>(from + at)), tag,
-               reinterpret_cast<uint8_t*>(to + at));
-}
-
 struct RowSource {
   const std::byte* data;
   bool prefetches;
-  bool streams;
+
+  // Where each slab is picked from so often that all of it is needed, the next one is prefetched in
+  // order. These are the slab's bytes and items, or else 0.
+  int64_t slab_bytes;
+  int64_t slab_items;
 
   template <typename Size>
-  void copy_rows(Size size, std::span<const int64_t> rows, std::byte* to) const {
+  void copy_rows(Size size, int64_t first, std::span<const int64_t> rows, std::byte* to) const {
     const std::byte* const from = data;
     const int64_t bytes = size.bytes(), count = std::ssize(rows), ahead = size.lookahead();
     const int64_t prefetched = prefetches ? count - ahead : 0;
-    const bool around_cache = streams && bytes % kStreamedVector == 0;
-    for (int64_t i = 0; i < count; ++i, to += bytes) {
-      if (i < prefetched) size.prefetch(from + rows[i + ahead] * bytes);
-      if (around_cache) {
-        stream_row(to, from + rows[i] * bytes, bytes);
-      } else {
+    if (bytes > kCacheLineBytes) {
+      for (int64_t i = 0; i < count; ++i, to += bytes) {
+        const int64_t next = i < prefetched ? rows[i + ahead] - rows[i] : 0;
+        copy_prefetching(to, from + rows[i] * bytes, bytes,
+                         bytes > 4 * kPrefetchDistance ? kPrefetchDistance : next * bytes);
+      }
+    } else if (slab_bytes > 0) {
+      const int64_t step = ceil_div(slab_bytes, slab_items);
+      int64_t next = (first / slab_items + 1) * slab_bytes + first % slab_items * step;
+      for (int64_t i = 0; i < count; ++i, to += bytes, next += step) {
+        prefetch(from, next);
+        size.copy(to, from + rows[i] * bytes);
+      }
+    } else {
+      for (int64_t i = 0; i < count; ++i, to += bytes) {
+        if (i < prefetched) size.prefetch(from + rows[i + ahead] * bytes);
         size.copy(to, from + rows[i] * bytes);
       }
     }
@@ -56,11 +54,13 @@ void gather_tuned(const IndexPlan& plan, const Tensor& data, const Tensor& indic
   const int64_t row_bytes = plan.row_elements.value() * dtype_size(plan.type);
   auto* const to = static_cast<std::byte*>(output.mutable_data());
   const RowFinder finder(plan, indices);
-  const RowSource source{
-      .data = static_cast<const std::byte*>(data.data()),
-      .prefetches = plan.rows_per_slab.value() * row_bytes >= kMinPrefetchedBytes,
-      .streams = output.bytes() >= kMinStreamedBytes &&
-                 reinterpret_cast<std::uintptr_t>(to) % kStreamedVector == 0};
+  const int64_t slab_bytes = plan.rows_per_slab.value() * row_bytes;
+  const int64_t slab_items = plan.items_per_slab.value();
+  const bool prefetches = data.bytes() >= kMinPrefetchedBytes;
+  const bool by_slab = prefetches && slab_bytes < kMinPrefetchedBytes &&
+                       slab_items * kCacheLineBytes >= slab_bytes;
+  const RowSource source{static_cast<const std::byte*>(data.data()), prefetches,
+                         by_slab ? slab_bytes : 0, by_slab ? slab_items : 0};
 
   const int64_t grain = grain_for(row_bytes + sizeof(int64_t));
   context.threads().parallel_for(plan.items.value(), grain, [&](int64_t begin, int64_t end) {
@@ -69,9 +69,8 @@ void gather_tuned(const IndexPlan& plan, const Tensor& data, const Tensor& indic
       const std::span rows(batch.data(), std::min(RowFinder::kBatch, end - first));
       finder.find(first, rows);
       with_row_size(row_bytes,
-                    [&](auto size) { source.copy_rows(size, rows, to + first * row_bytes); });
+                    [&](auto size) { source.copy_rows(size, first, rows, to + first * row_bytes); });
     }
-    if (source.streams) hwy::FlushStream();
   });
 }
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/prefetch.h"
 #include "cpu_kernels/tuned/sort.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -21,14 +23,18 @@ namespace {
 using Maker = KeyMaker<uint32_t>;
 using Entry = Maker::Entry;
 
-// Boxes in groups of a vector's lanes, side by side. Empty boxes fill the last group.
+// Boxes in groups of a vector's lanes, side by side. Empty boxes fill the last group. Once there are
+// many, the first groups are ordered from left to right, and a candidate skips those whose hull, the
+// box around them, it does not touch.
 class KeptBoxes {
  public:
   KeptBoxes(int64_t most, CpuContext& context)
-      : storage_(context, ceil_div(most, Maker::lanes())), groups_(storage_.data()) {}
+      : storage_(context, groups_for(most) + groups_for(groups_for(most))),
+        groups_(storage_.data()),
+        hulls_(groups_ + groups_for(most)) {}
 
   int64_t size() const { return size_; }
-  void clear() { size_ = 0; }
+  void clear() { size_ = ordered_groups_ = 0; }
 
   HWY_INLINE void add(const Box& box) {
     const Tag d;
@@ -48,40 +54,100 @@ class KeptBoxes {
     ++size_;
   }
 
-  // NmsRule::conflict, step for step, with the boxes from about `first` on.
-  HWY_INLINE bool suppress(const Box& box, float iou_threshold, int64_t first) const {
-    const Tag d;
-    const auto left = hn::Set(d, box.left), top = hn::Set(d, box.top);
-    const auto right = hn::Set(d, box.right), bottom = hn::Set(d, box.bottom);
-    const Group* end = groups_ + ceil_div(size_, Maker::lanes());
-    for (const Group* group = groups_ + first / Maker::lanes(); group < end; ++group) {
-      const auto lefts = hn::Load(d, group->left), tops = hn::Load(d, group->top);
-      const auto rights = hn::Load(d, group->right), bottoms = hn::Load(d, group->bottom);
-      const auto width = hn::Sub(hn::Min(rights, right), hn::Max(lefts, left));
-      const auto height = hn::Sub(hn::Min(bottoms, bottom), hn::Max(tops, top));
-      const auto touch = hn::Gt(hn::Min(width, height), hn::Zero(d));
-      if (hn::AllFalse(d, touch)) continue;
-      const auto common = hn::Mul(width, height);
-      const auto areas = hn::Mul(hn::Sub(rights, lefts), hn::Sub(bottoms, tops));
-      const auto iou = hn::Div(common, hn::Sub(hn::Add(areas, hn::Set(d, box.area())), common));
-      if (!hn::AllFalse(d, hn::And(touch, hn::Gt(iou, hn::Set(d, iou_threshold))))) return true;
+  // Orders the boxes again, if enough have been added since the last time.
+  void reorder(CpuContext& context) {
+    const int64_t lanes = Maker::lanes(), groups = size_ / lanes;
+    if (size_ < kMinOrdered || groups - ordered_groups_ < groups / kReorderShare) return;
+    Scratch<Box> boxes(context, groups * lanes);
+    Scratch<Entry> order(context, groups * lanes + Maker::kMaxLanes);
+    const Maker maker(DType::kFloat32, /*largest=*/false);
+    const Maker::Tag d;
+    for (int64_t at = 0; at < groups; ++at) {
+      const auto lefts = hn::BitCast(d, hn::Load(Tag(), groups_[at].left));
+      Maker::append(maker.keys_of(lefts), hn::FirstN(d, lanes), at * lanes, &order[at * lanes]);
+      for (int64_t lane = 0; lane < lanes; ++lane) boxes[at * lanes + lane] = groups_[at].get(lane);
     }
+    sort_ascending(order.span().first(groups * lanes));
+    for (int64_t at = 0; at < groups * lanes; ++at)
+      groups_[at / lanes].set(at % lanes, boxes[uint32_t(order[at])]);
+    for (int64_t at = 0; at < round_up(groups, lanes); ++at)
+      hulls_[at / lanes].set(at % lanes, at < groups ? groups_[at].hull() : empty_box());
+    ordered_groups_ = groups;
+  }
+
+  // Whether a box from about `first` on conflicts with this one.
+  HWY_INLINE bool suppress(const Box& box, float iou_threshold, int64_t first) const {
+    const int64_t lanes = Maker::lanes(), ordered = first == 0 ? ordered_groups_ : 0;
+    for (int64_t at = 0; at < ordered; at += lanes)
+      for (uint64_t near = hulls_[at / lanes].touching(box); near != 0; near &= near - 1)
+        if (groups_[at + std::countr_zero(near)].conflicts(box, iou_threshold)) return true;
+    for (int64_t at = std::max(first / lanes, ordered); at < groups_for(size_); ++at)
+      if (groups_[at].conflicts(box, iou_threshold)) return true;
     return false;
   }
 
  private:
   using Tag = hn::ScalableTag<float>;
 
+  static constexpr int64_t kMinOrdered = 512;
+  static constexpr int64_t kReorderShare = 16;
+
   struct Group {
     HWY_ALIGN float left[Maker::kMaxLanes];
     float top[Maker::kMaxLanes];
     float right[Maker::kMaxLanes];
     float bottom[Maker::kMaxLanes];
+
+    Box get(int64_t lane) const { return {left[lane], top[lane], right[lane], bottom[lane]}; }
+
+    void set(int64_t lane, const Box& box) {
+      left[lane] = box.left;
+      top[lane] = box.top;
+      right[lane] = box.right;
+      bottom[lane] = box.bottom;
+    }
+
+    HWY_INLINE Box hull() const {
+      const Tag d;
+      return {hn::ReduceMin(d, hn::Load(d, left)), hn::ReduceMin(d, hn::Load(d, top)),
+              hn::ReduceMax(d, hn::Load(d, right)), hn::ReduceMax(d, hn::Load(d, bottom))};
+    }
+
+    // A bit for each lane.
+    HWY_INLINE uint64_t touching(const Box& box) const {
+      const Tag d;
+      const auto across = hn::And(hn::Lt(hn::Load(d, left), hn::Set(d, box.right)),
+                                  hn::Gt(hn::Load(d, right), hn::Set(d, box.left)));
+      const auto down = hn::And(hn::Lt(hn::Load(d, top), hn::Set(d, box.bottom)),
+                                hn::Gt(hn::Load(d, bottom), hn::Set(d, box.top)));
+      return hn::BitsFromMask(d, hn::And(across, down));
+    }
+
+    // NmsRule::conflict, step for step.
+    HWY_INLINE bool conflicts(const Box& box, float iou_threshold) const {
+      const Tag d;
+      const auto lefts = hn::Load(d, left), tops = hn::Load(d, top);
+      const auto rights = hn::Load(d, right), bottoms = hn::Load(d, bottom);
+      const auto width =
+          hn::Sub(hn::Min(rights, hn::Set(d, box.right)), hn::Max(lefts, hn::Set(d, box.left)));
+      const auto height =
+          hn::Sub(hn::Min(bottoms, hn::Set(d, box.bottom)), hn::Max(tops, hn::Set(d, box.top)));
+      const auto touch = hn::Gt(hn::Min(width, height), hn::Zero(d));
+      if (hn::AllFalse(d, touch)) return false;
+      const auto common = hn::Mul(width, height);
+      const auto areas = hn::Mul(hn::Sub(rights, lefts), hn::Sub(bottoms, tops));
+      const auto iou = hn::Div(common, hn::Sub(hn::Add(areas, hn::Set(d, box.area())), common));
+      return !hn::AllFalse(d, hn::And(touch, hn::Gt(iou, hn::Set(d, iou_threshold))));
+    }
   };
+
+  static int64_t groups_for(int64_t boxes) { return ceil_div(boxes, Maker::lanes()); }
 
   Scratch<Group> storage_;
   Group* groups_;
+  Group* hulls_;
   int64_t size_ = 0;
+  int64_t ordered_groups_ = 0;
 };
 
 // One thread's means to settle one list after another.
@@ -132,7 +198,10 @@ class Suppressor {
       count += Maker::append(maker.keys_of(hn::BitCast(d, some)), admitted, first, entries + count);
     };
     int64_t at = 0;
-    for (; at + lanes <= length; at += lanes) take(hn::LoadU(df, scores + at), at);
+    for (; at + lanes <= length; at += lanes) {
+      prefetch(scores + at);
+      take(hn::LoadU(df, scores + at), at);
+    }
     take(hn::LoadNOr(hn::NaN(df), df, scores + at, length - at), at);
     return {entries, count};
   }
@@ -144,12 +213,13 @@ class Suppressor {
     for (int64_t i = 0; i < size; ++i)
       decoded[i] = rule_.decode(boxes + int64_t{uint32_t(chunk[i])} * NmsPlan::kBoxNumbers);
 
+    kept_.reorder(context_);
     std::array<bool, kChunk> beaten{};
     const int64_t met = kept_.size() >= kMinSharedBoxes ? kept_.size() : 0;
     if (met > 0) {
       context_.check_cancelled();
       context_.threads().parallel_for(
-          size, grain_for(met * sizeof(Box)), [&](int64_t begin, int64_t end) HWY_ATTR {
+          size, grain_for(met), [&](int64_t begin, int64_t end) HWY_ATTR {
             for (int64_t i = begin; i < end; ++i)
               beaten[i] = kept_.suppress(decoded[i], rule_.iou_threshold, 0);
           });

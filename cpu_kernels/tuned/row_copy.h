@@ -5,13 +5,11 @@
 #include <cstddef>
 #include <cstring>
 
-#include "core/portable.h"
+#include "cpu_kernels/tuned/prefetch.h"
 
 namespace winnow {
 
-inline constexpr int64_t kCacheLineBytes = 64;
-
-// Rows of a slab smaller than this are found in the cache without help.
+// Rows of data smaller than this are found in the cache without help.
 inline constexpr int64_t kMinPrefetchedBytes = 256 << 10;
 
 // Rows of `kBytes`, which a few instructions copy; or with 0, of any size.
@@ -23,7 +21,7 @@ struct RowSize {
   void copy(std::byte* to, const std::byte* from) const { std::memcpy(to, from, bytes()); }
 
   // How many rows ahead to prefetch: about as many lines as a core can have in flight.
-  int64_t lookahead() const { return std::clamp<int64_t>(2048 / bytes(), 2, 32); }
+  int64_t lookahead() const { return std::clamp<int64_t>(kPrefetchDistance / bytes(), 2, 32); }
 
   // The hardware follows a long row by itself, once it has seen the start.
   void prefetch(const std::byte* row) const {

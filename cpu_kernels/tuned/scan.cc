@@ -7,17 +7,17 @@
 #include "core/dispatch.h"
 #include "core/reducers.h"
 #include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu_kernels/tuned/scan.cc"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+// After foreach_target.h.
+#include "cpu_kernels/tuned/wide_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 // A row is summed in blocks, each from nothing, so that threads can share it.
 constexpr int64_t kBlockLength = 1 << 14;
@@ -26,34 +26,6 @@ constexpr int64_t kBlockLength = 1 << 14;
 constexpr int64_t kStripColumns = 1024;
 constexpr int64_t kFewColumns = 16;
 constexpr int kRowsAtOnce = 8;
-
-template <typename T>
-using HighwayHalf = std::conditional_t<std::is_same_v<T, Half>, hwy::float16_t, hwy::bfloat16_t>;
-
-template <typename D, typename T>
-HWY_INLINE hn::Vec<D> load_wide(D d, const T* from) {
-  if constexpr (std::is_same_v<T, Half> && HWY_TARGET > HWY_AVX2) {
-    // Where the processor has no conversion, Highway's loses infinities and NaNs.
-    std::array<float, hn::MaxLanes(D())> lanes;
-    std::copy_n(from, hn::Lanes(d), lanes.begin());
-    return hn::LoadU(d, lanes.data());
-  } else if constexpr (sizeof(T) == 2) {
-    const hn::Rebind<HighwayHalf<T>, D> narrow;
-    return hn::PromoteTo(d, hn::LoadU(narrow, reinterpret_cast<const HighwayHalf<T>*>(from)));
-  } else {
-    return hn::LoadU(d, from);
-  }
-}
-
-template <typename D, typename T>
-HWY_INLINE void store_narrow(hn::Vec<D> values, D d, T* to) {
-  if constexpr (sizeof(T) == 2) {
-    const hn::Rebind<HighwayHalf<T>, D> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, values), narrow, reinterpret_cast<HighwayHalf<T>*>(to));
-  } else {
-    hn::StoreU(values, d, to);
-  }
-}
 
 template <typename T>
 class CumSum {
@@ -102,6 +74,8 @@ class CumSum {
     int64_t at = start;
     for (; left >= kLanes; left -= kLanes, at += direction * kLanes) {
       const int64_t lowest = reverse ? at - (kLanes - 1) : at;
+      prefetch(x + lowest, direction * kPrefetchDistance);
+      if constexpr (kStores) prefetch(y + lowest, direction * kPrefetchDistance);
       auto sums = load_wide(d, x + lowest);
       if (reverse) sums = hn::Reverse(d, sums);
       sums = hn::Add(sums, hn::CombineShiftRightLanes<kLanes - 1>(d, sums, nothing));
@@ -160,15 +134,16 @@ class CumSum {
     const int64_t step = reverse_ ? -inner_ : inner_;
     int64_t at = first + (reverse_ ? (length_ - 1) * inner_ : 0);
     int64_t left = length_;
+    const int64_t lead = prefetch_lead(width * sizeof(T), step * int64_t{sizeof(T)});
     // With few columns, each row would wait for its sums to come back from memory.
     for (; width < kFewColumns && left >= kRowsAtOnce;
          left -= kRowsAtOnce, at += kRowsAtOnce * step)
-      add_rows<kRowsAtOnce>(x_ + at, y_ + at, step, width, sums.data());
-    for (; left > 0; --left, at += step) add_rows<1>(x_ + at, y_ + at, step, width, sums.data());
+      add_rows<kRowsAtOnce>(x_ + at, y_ + at, step, width, lead, sums.data());
+    for (; left > 0; --left, at += step) add_rows<1>(x_ + at, y_ + at, step, width, lead, sums.data());
   }
 
   template <int kRows>
-  HWY_INLINE void add_rows(const T* x, T* y, int64_t step, int64_t width, Sum* sums) const {
+  HWY_INLINE void add_rows(const T* x, T* y, int64_t step, int64_t width, int64_t lead, Sum* sums) const {
     const bool exclusive = exclusive_;
     int64_t column = 0;
     const auto add_vectors = [&](auto d) HWY_ATTR {
@@ -177,6 +152,8 @@ class CumSum {
         HWY_UNROLL(8)
         for (int row = 0; row < kRows; ++row) {
           const auto before = sum;
+          prefetch(x + row * step + column, lead);
+          prefetch(y + row * step + column, lead);
           sum = hn::Add(before, load_wide(d, x + row * step + column));
           store_narrow(exclusive ? before : sum, d, y + row * step + column);
         }

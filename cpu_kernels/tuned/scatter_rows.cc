@@ -8,15 +8,19 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu_kernels/tuned/scatter_rows.cc"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+// After foreach_target.h.
+#include "cpu_kernels/tuned/wide_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
+using VectorTypes = Types<float, double, int32_t, int64_t, Half, BFloat16>;
 
-using VectorTypes = Types<float, double, int32_t, int64_t>;
+// Only processors that convert 16-bit floats themselves round them as the scalar code does.
+template <typename T>
+constexpr bool kHasVectors =
+    is_one_of(VectorTypes{}, kDTypeOf<T>) && (sizeof(T) > 2 || HWY_TARGET <= HWY_AVX2);
 
 // Calls `apply(row, update)` for each of the list. The arguments are copies, so that no store to a
 // row can alias them.
@@ -24,13 +28,16 @@ template <typename Size, typename Apply>
 HWY_INLINE void for_each_update(ScatterTarget target, UpdateList list, Size size, Apply apply) {
   const int64_t bytes = size.bytes(), ahead = size.lookahead();
   const int64_t prefetched = target.prefetches ? list.count - ahead : 0;
+  const auto item_at = [&](int64_t i) {
+    return list.items != nullptr ? list.items[i] : list.first_item + i;
+  };
   for (int64_t i = 0; i < list.count; ++i) {
     if (i < prefetched) {
       size.prefetch(target.data + list.rows[i + ahead] * bytes);
-      if (list.items != nullptr) size.prefetch(target.updates + list.items[i + ahead] * bytes);
+      if (bytes >= kCacheLineBytes || list.items != nullptr)
+        size.prefetch(target.updates + item_at(i + ahead) * bytes);
     }
-    const int64_t item = list.items != nullptr ? list.items[i] : list.first_item + i;
-    apply(target.data + list.rows[i] * bytes, target.updates + item * bytes);
+    apply(target.data + list.rows[i] * bytes, target.updates + item_at(i) * bytes);
   }
 }
 
@@ -67,15 +74,15 @@ void reduce_rows(const ScatterTarget& target, const UpdateList& list) {
     T* const held = static_cast<T*>(row);
     const T* const given = static_cast<const T*>(update);
     int64_t at = 0;
-    if constexpr (is_one_of(VectorTypes{}, kDTypeOf<T>)) {
+    if constexpr (kHasVectors<T>) {
       const auto reduce_vectors = [&](auto tag) {
         for (const int64_t lanes = hn::Lanes(tag); at + lanes <= width; at += lanes)
-          hn::StoreU(
-              reduce_vector(tag, reduction, hn::LoadU(tag, held + at), hn::LoadU(tag, given + at)),
+          store_narrow(
+              reduce_vector(tag, reduction, load_wide(tag, held + at), load_wide(tag, given + at)),
               tag, held + at);
       };
-      reduce_vectors(hn::ScalableTag<T>{});
-      reduce_vectors(hn::Full128<T>{});
+      reduce_vectors(hn::ScalableTag<Wide<T>>{});
+      reduce_vectors(hn::Full128<Wide<T>>{});
     }
     for (; at < width; ++at) held[at] = reduce_update(reduction, held[at], given[at]);
   });

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/prefetch.h"
 #include "cpu_kernels/tuned/sort.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -24,15 +25,6 @@ constexpr int64_t kMaxLaneLength = 256;
 // A thread's part of a shared row has at least this many elements, and as many for each of k.
 constexpr int64_t kMinPartLength = 1 << 15;
 constexpr int64_t kMinPartPerK = 8;
-
-constexpr int kCacheLine = 64;
-constexpr int kPrefetchDistance = 2048;
-
-// The address may lie past the tensor.
-HWY_INLINE void prefetch(const void* base, int64_t bytes) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
-}
 
 // Finds the k best of elements that come in index order. Those that beat the bound queue up, and
 // whenever the queue fills, a selection cuts it to k and tightens the bound.
@@ -97,7 +89,7 @@ class Selector {
     const int64_t lanes = Maker::lanes();
     const auto bound = hn::Set(d, bound_);
     for (; at + kUnroll * lanes <= count; at += kUnroll * lanes) {
-      for (int ahead = 0; ahead < kUnroll * lanes * sizeof(Bits); ahead += kCacheLine)
+      for (int ahead = 0; ahead < kUnroll * lanes * sizeof(Bits); ahead += kCacheLineBytes)
         prefetch(x + at, kPrefetchDistance + ahead);
       const auto least =
           hn::Min(hn::Min(maker.load(x + at), maker.load(x + at + lanes)),
@@ -228,7 +220,7 @@ class TopK {
     auto best = maker.load(x), firsts = hn::Zero(d);
     for (int64_t at = 0; at < last;) {
       at = std::min(at + lanes, last);
-      prefetch(x + at, kPrefetchDistance);
+      prefetch(x + at);
       const auto keys = maker.load(x + at);
       firsts = hn::IfThenElse(hn::Lt(keys, best), hn::Set(d, at), firsts);
       best = hn::Min(best, keys);
@@ -269,7 +261,7 @@ class TopK {
     if (first_row % inner + rows <= inner) {
       const Bits* x = x_ + start(first_row, length);
       for (int64_t i = 0; i < length; ++i) {
-        prefetch(x + i * inner, 2 * kCacheLine);  // For the columns that come next.
+        prefetch(x + i * inner, 2 * kCacheLineBytes);  // For the columns that come next.
         ranking.insert(maker.load(x + i * inner, rows), i, k);
       }
     } else {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/plans/scalar_signature.h"
+#include "cpu_kernels/tuned/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu_kernels/tuned/vector_loops.cc"
@@ -58,6 +59,7 @@ using Stored = std::conditional_t<
 
 template <typename T, class D>
 HWY_INLINE hn::Vec<D> load(D d, const void* elements, int64_t at) {
+  prefetch(static_cast<const T*>(elements) + at);
   const auto stored =
       hn::LoadU(hn::Rebind<Stored<T>, D>(), static_cast<const Stored<T>*>(elements) + at);
   if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
@@ -75,6 +77,7 @@ HWY_INLINE void store(D d, hn::Vec<D> values, void* elements, int64_t at) {
         hn::BitCast(d, hn::Set(bits, hwy::LimitsMax<hn::TFromD<decltype(bits)> >()));
     values = hn::IfThenElse(hn::IsNaN(values), the_nan, values);
   }
+  prefetch(static_cast<T*>(elements) + at);
   const hn::Rebind<Stored<T>, D> narrow;
   if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
     hn::StoreU(values, narrow, static_cast<Stored<T>*>(elements) + at);

@@ -89,10 +89,15 @@ TEST(Gather, ReadsMisalignedData) {
                               {random_bits(kFloat16, {20, width}), indices_below(20, {70})}));
 }
 
-TEST(Gather, StreamsALargeOutputOnTheCpu) {
-  const std::vector inputs = {random_bits(kFloat32, {600, 132}), indices_below(600, {16500})};
-  EXPECT_TRUE(same(run(Target::kCpu, Op{"Gather"}, inputs)[0],
-                   run(Target::kReference, Op{"Gather"}, inputs)[0]));
+TEST(Gather, MatchesTheReferenceWhereTheCpuPrefetches) {
+  const auto expect_same = [](const Op& op, const std::vector<Tensor>& inputs) {
+    EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], run(Target::kReference, op, inputs)[0]))
+        << to_string(inputs[0].extents());
+  };
+  for (const int64_t width : {16, 17, 132, 2100})
+    expect_same({"Gather"},
+                {random_bits(kFloat32, {70000 / width, width}), indices_below(33, {700})});
+  expect_same({"Gather", "axis = 1"}, {random_bits(kFloat32, {70, 1000}), indices_below(999, {90})});
 }
 
 TEST(Gather, IsAViewOfKnownConsecutiveRows) {

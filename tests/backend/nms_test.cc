@@ -239,6 +239,17 @@ TEST(Nms, TheCpuMatchesTheReferenceWhereThreadsShareAList) {
       [&] { EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected)); });
 }
 
+TEST(Nms, TheCpuMatchesTheReferenceWhereOddBoxesWidenTheHulls) {
+  std::vector<Tensor> inputs = scene({1, 2, 1500}, 900, kNoLimit);
+  const Tensor edges = random_edges(DType::kFloat32, inputs[0].extents());
+  for (int64_t at = 0; at < edges.size(); at += 13)
+    inputs[0].mutable_values<float>()[at] = edges.values<float>()[at];
+  const Tensor expected = run(Target::kReference, nms(), inputs)[0];
+  EXPECT_GT(expected.extents()[0], 1500);
+  on_each_instruction_set(
+      [&] { EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected)); });
+}
+
 TEST(Nms, MatchesTheReferenceOnInfiniteAndSubnormalBoxes) {
   const std::vector<Tensor> inputs = {random_edges(DType::kFloat32, {1, 300, 4}),
                                       random_edges(DType::kFloat32, {1, 1, 300}, 2),

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "tests/gpusim/counters.h"
+#include "tests/support/edges.h"
 #include "tests/support/harness.h"
+#include "tests/support/instruction_sets.h"
 
 namespace winnow::test {
 namespace {
@@ -107,6 +109,21 @@ TEST(ScatterND, ReducesEveryTypeInEveryRegime) {
               devices_agree(scatter_nd(reduction, tuning), row_updates(type, 7, width, 60, 2)))
               << dtype_name(type) << " " << reduction << " " << width;
     }
+}
+
+TEST(ScatterND, TheCpusVectorsRoundEdgeValuesAsTheReferenceDoes) {
+  for (const DType type : {kFloat16, kBFloat16, kFloat32})
+    for (const char* reduction : {"add", "mul", "min", "max"})
+      for (const auto draw : {random_edges, random_bits}) {
+        const std::vector inputs = {draw(type, {60, 37}, 1), random_whole(kInt64, {60, 1}, 0, 59),
+                                    draw(type, {60, 37}, 2)};
+        const Op op = copying(scatter_nd(reduction));
+        const Tensor expected = run(Target::kReference, op, inputs)[0];
+        on_each_instruction_set([&] {
+          EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], expected))
+              << dtype_name(type) << " " << reduction;
+        });
+      }
 }
 
 TEST(ScatterND, TakesOneLaunchForAFewThousandUpdates) {
