@@ -5,6 +5,7 @@ CMAKE_ARGS ?=
 
 ENV := $(DEPS)/env
 LINT_ENV := $(DEPS)/lint
+RAY_ENV := $(DEPS)/ray
 PYTHON := $(ENV)/bin/python
 CMAKE := $(ENV)/bin/cmake
 CONFIGURE = $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(ENV)" \
@@ -17,7 +18,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 export CCACHE_DEPEND := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros
 
-.PHONY: build demo test lint format gpu-bundle configure prerequisites clean
+.PHONY: build demo test test-ray lint format gpu-bundle configure prerequisites clean
 
 build: configure
 	$(CMAKE) --build build -j $(JOBS)
@@ -40,6 +41,11 @@ bench: configure
 
 bench-docs: build
 	$(PYTHON) benchmarks/record.py cpu counts
+
+test-ray: build $(RAY_ENV)/.installed
+	PYTHONPATH="$(CURDIR)/build/python" scripts/isolated.sh \
+	  $$(test -x build/bin/gpusim && echo tests/support/with_gpu.sh build/bin) \
+	  $(RAY_ENV)/bin/python -m pytest --disable-warnings tests/integrations/ray_cases.py
 
 lint: configure $(LINT_ENV)/.installed
 	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --jobs $(JOBS)
@@ -66,6 +72,10 @@ $(ENV)/.installed: environment.yml | prerequisites
 
 $(LINT_ENV)/.installed: environment-lint.yml | prerequisites
 	micromamba create --yes --quiet --prefix "$(LINT_ENV)" --file $<
+	touch "$@"
+
+$(RAY_ENV)/.installed: environment-ray.yml | prerequisites
+	micromamba create --yes --quiet --prefix "$(RAY_ENV)" --file $<
 	touch "$@"
 
 clean:

@@ -1,8 +1,10 @@
 // GPU memory, copies and streams, as ONNX Runtime wants them from a provider.
 #pragma once
 
-#include "integrations/onnxruntime/api.h"
 #include "winnow/cuda.h"
+
+struct OrtEpFactory;
+struct OrtValue;
 
 namespace winnow::ort {
 
@@ -25,7 +27,7 @@ class GpuScope {
 void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream);
 
 // Between the host and a GPU, or two GPUs. A result in ordinary host memory is complete on return.
-void copy_tensor(Ort::ConstValue from, Ort::UnownedValue to, CudaStream stream);
+void copy_tensor(const OrtValue* from, OrtValue* to, CudaStream stream);
 
 // Sets the factory's functions for allocators, data transfer and streams.
 void add_gpu_services(OrtEpFactory& factory);

@@ -6,6 +6,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "integrations/onnxruntime/api.h"
 #include "integrations/onnxruntime/device.h"
 #include "integrations/onnxruntime/policy.h"
 
@@ -138,7 +139,7 @@ OrtDataTransferImpl* make_data_transfer() {
              std::size_t count) noexcept {
             return as_status([&] {
               for (std::size_t i = 0; i < count; ++i)
-                copy_tensor(Ort::ConstValue(from[i]), Ort::UnownedValue(to[i]),
+                copy_tensor(from[i], to[i],
                             handle_of(streams != nullptr ? streams[i] : nullptr));
             });
           }};
@@ -223,11 +224,12 @@ void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream
   if (stream == nullptr) check(cudaStreamSynchronize(nullptr), "copying a tensor");
 }
 
-void copy_tensor(Ort::ConstValue from, Ort::UnownedValue to, CudaStream stream) {
+void copy_tensor(const OrtValue* from, OrtValue* to, CudaStream stream) {
   const OrtMemoryDevice* target = Ort::GetEpApi().Value_GetMemoryDevice(to);
   const OrtMemoryDevice* source = Ort::GetEpApi().Value_GetMemoryDevice(from);
   const GpuScope scope(gpu_of(is_nvidia(target) ? target : source));
-  copy_bytes(to.GetTensorMutableRawData(), from.GetTensorRawData(), from.GetTensorSizeInBytes(),
+  const Ort::ConstValue tensor(from);
+  copy_bytes(Ort::UnownedValue(to).GetTensorMutableRawData(), tensor.GetTensorRawData(), tensor.GetTensorSizeInBytes(),
              stream);
 }
 

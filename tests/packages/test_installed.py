@@ -15,6 +15,7 @@ from package_checks import (
     cmake,
     configure,
     run,
+    run_traced,
     write_project,
 )
 from programs import BIN, HAS_CUDA, ROOT, execute
@@ -57,6 +58,24 @@ def test_find_package(prefix, tmp_path):
 
 def test_pkg_config(prefix, tmp_path):
     assert check_self_contained(prefix, build_c_program(prefix, tmp_path), cwd=tmp_path) == KEPT
+
+
+@pytest.mark.skipif(not (BUILD / "lib/libwinnow_ort.so").exists(), reason="built without it")
+def test_onnx_runtime_loads_the_plugin(prefix, tmp_path):
+    script = """import sys, numpy, onnxruntime as ort
+ort.register_execution_provider_library("winnow", sys.argv[1])
+offered = [each for each in ort.get_ep_devices() if each.ep_name == "WinnowExecutionProvider"]
+options = ort.SessionOptions()
+options.add_provider_for_devices(offered[:1], {})
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+boxes, scores = numpy.float32([[[0, 0, 9, 9], [0, 1, 9, 9]]]), numpy.float32([[[0.8, 0.9]]])
+session = ort.InferenceSession("tail.onnx", options, enable_fallback=False)
+print(session.run(None, {"boxes": boxes, "scores": scores})[0].tolist())"""
+    write_tail(tmp_path)
+    plugin = prefix / "lib/libwinnow_ort.so"
+    output, loaded = run_traced(sys.executable, "-c", script, plugin, cwd=tmp_path)
+    assert output == "[[0.0, 1.0, 9.0, 9.0]]\n"
+    assert {path.parent for path in loaded if "libwinnow" in path.name} == {plugin.parent.resolve()}
 
 
 def test_the_c_snippets_compile(prefix):
