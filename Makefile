@@ -30,6 +30,14 @@ demo: configure
 test: build
 	$(ENV)/bin/ctest --test-dir build -j $(JOBS) --output-on-failure
 
+.PHONY: tsan
+tsan: configure
+	$(CONFIGURE) --preset tsan
+	$(CMAKE) --build build-tsan -j $(JOBS) --target winnow_stress
+	$(CMAKE) --build build -j $(JOBS) --target gpusim
+	build-tsan/bin/winnow_stress cpu 100000
+	build/bin/gpusim -- build-tsan/bin/winnow_stress cuda 2000
+
 # BENCH_PYTHON may be any Python that has NumPy; its other packages are the peers.
 BENCH_PYTHON ?= $(PYTHON)
 BENCH_ARGS ?=

@@ -29,11 +29,19 @@ dependencies:
   - nanobind
   - scikit-build-core
   - cpp-httplib
+  - prometheus-cpp
   - pip
   - pkg-config
+  # The rest is only for the tests.
   - gtest
   - gmock
   - benchmark
   - pytest
   - ruff
   - mypy
+  - tritonclient
+  - prometheus_client
+  - gevent
+  - certifi
+  - pip:
+      - geventhttpclient  # For tritonclient. conda-forge has no build for this Python.

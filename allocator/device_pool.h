@@ -39,6 +39,7 @@ class DevicePool : public std::enable_shared_from_this<DevicePool> {
 
  private:
   CUmemPoolHandle_st* pool_ = nullptr;
+  const int device_;
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;
   std::atomic<int64_t> peak_ = 0;

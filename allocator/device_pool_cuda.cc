@@ -6,8 +6,20 @@
 #include "core/errors.h"
 
 namespace winnow {
+namespace {
 
-DevicePool::DevicePool(int device, int64_t limit) : limit_(limit) {
+// A default stream is that of the current device, and the caller may have chosen another since.
+void free_on(int device, cudaStream_t stream, void* memory) {
+  int current = device;
+  if (cudaGetDevice(&current) != cudaSuccess) cudaGetLastError();
+  if (current != device) cudaSetDevice(device);
+  if (cudaFreeAsync(memory, stream) != cudaSuccess) cudaGetLastError();
+  if (current != device) cudaSetDevice(current);
+}
+
+}  // namespace
+
+DevicePool::DevicePool(int device, int64_t limit) : device_(device), limit_(limit) {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, device};
@@ -47,7 +59,7 @@ DeviceMemory DevicePool::allocate(int64_t bytes, const SharedStream& stream) {
   for (int64_t peak = peak_; peak < used + bytes;) peak_.compare_exchange_weak(peak, used + bytes);
   return {static_cast<std::byte*>(address),
           [pool = shared_from_this(), stream, bytes](std::byte* memory) {
-            if (cudaFreeAsync(memory, stream.get()) != cudaSuccess) cudaGetLastError();
+            free_on(pool->device_, stream.get(), memory);
             pool->used_ -= bytes;
           }};
 }

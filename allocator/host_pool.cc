@@ -17,6 +17,9 @@ namespace {
 constexpr int64_t kAlignment = 64;
 constexpr int64_t kHugePageBytes = 2 << 20;
 
+// Sizes and scalars are most of an export's values, and lie in their owner's own allocation.
+constexpr int64_t kMaxInlineBytes = 64;
+
 // Below this, malloc reuses memory by itself.
 constexpr int64_t kMinCachedBytes = 32 << 10;
 
@@ -123,6 +126,7 @@ Tensor HostPool::allocate(DType type, Extents extents) {
     int64_t bytes;
     Blocks::Block block{};
     Tensor strings;
+    std::byte inline_room[kMaxInlineBytes + kAlignment];
   };
 
   const int64_t bytes = checked_mul(element_count(extents), dtype_size(type));
@@ -132,8 +136,8 @@ Tensor HostPool::allocate(DType type, Extents extents) {
     lease->strings = Tensor(type, extents);
     data = lease->strings.mutable_data();
   } else {
-    lease->block = blocks_->take(bytes);
-    data = lease->block.memory;
+    data = bytes <= kMaxInlineBytes ? lease->inline_room
+                                    : (lease->block = blocks_->take(bytes)).memory;
     if (data == nullptr) throw error<ResourceExhausted>("out of host memory for {} bytes", bytes);
     std::size_t room = bytes + kAlignment;
     std::align(kAlignment, bytes, data, room);

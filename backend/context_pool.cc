@@ -26,7 +26,6 @@ ContextPool::Lease ContextPool::take() {
   if (!lease) lease.reset(new Context);
   if (gpu_ != nullptr && !lease->queue) lease->queue = gpu_->make_queue();
   lease->replay = nullptr;
-  lease->extents = nullptr;
   return lease;
 }
 

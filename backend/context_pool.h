@@ -15,7 +15,6 @@ struct Context {
 
   // The last run's, whose memory the device may still be using.
   std::shared_ptr<const Replay> replay;
-  DeviceMemory extents;
 
   // Null without a GPU. It comes last, so that it finishes its work before the rest goes.
   std::unique_ptr<Queue> queue;

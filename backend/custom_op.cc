@@ -30,7 +30,11 @@ void run_custom(const CustomOp& op, CpuCall& call) {
     if (call.has_input(i)) inputs[i] = call.input(i);
   for (const auto& [type, extents] : shapes_of(op, call).outputs)
     outputs.push_back(call.output(static_cast<int>(outputs.size()), type, extents));
-  op.cpu(Attributes(call.node()), inputs, outputs);
+  std::vector<Tensor> given = outputs;
+  op.cpu(Attributes(call.node()), inputs, given);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    if (given[i].data() != outputs[i].data())
+      throw invalid("its CPU kernel replaced output {}, where it must write to its elements", i);
 }
 
 void run_custom(const CustomOp& op, CudaCall& call) {

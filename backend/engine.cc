@@ -132,7 +132,12 @@ std::vector<Value> Engine::run_on_cpu(Request& request, Frame& frame) {
   interpreter.run(program_.main());
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());
-  for (const ValueId id : graph.outputs) outputs.push_back(*interpreter.slot(id).host);
+  for (const ValueId id : graph.outputs) {
+    // Only the last can be moved without looking for a later output of the same value.
+    const bool is_last = outputs.size() + 1 == graph.outputs.size();
+    std::optional<Value>& value = interpreter.slot(id).host;
+    outputs.push_back(is_last ? *std::exchange(value, std::nullopt) : Value(*value));
+  }
   interpreter.release(program_.main().leftovers);
   return outputs;
 }

@@ -12,6 +12,7 @@ class PendingRun::State {
   ContextPool::Lease context;
   std::optional<Submission> submission;
   std::vector<CudaOutput> outputs;
+  DeviceMemory extents;  // Not the context's: the caller's kernels read them after the run's end.
   std::mutex mutex;  // Copies of the handle may be on several threads.
 };
 
@@ -102,10 +103,10 @@ std::vector<void*> place_outputs(PendingRun::State& run,
   int64_t axes = 0;
   for (const Result& result : results)
     axes += is_known(result.shape) ? 0 : std::ssize(result.shape);
-  if (axes > 0) context.extents = context.queue->allocate(axes * int64_t{sizeof(int64_t)}, false);
+  if (axes > 0) run.extents = context.queue->allocate_output(axes * int64_t{sizeof(int64_t)});
 
   std::vector<void*> bindings(2 * results.size());
-  auto* extents = reinterpret_cast<int64_t*>(context.extents.get());
+  auto* extents = reinterpret_cast<int64_t*>(run.extents.get());
   for (std::size_t i = 0; i < results.size(); ++i) {
     run.outputs.push_back({output_memory(results[i], buffers[i], *context.queue)});
     bindings[i] = run.outputs[i].tensor.data;

@@ -11,9 +11,9 @@ namespace {
 // Whether a step's result may take the place of this operand.
 bool can_hold_result(const CpuCall& call, const Term& term, const Tensor& tensor,
                      const ElementwisePlan& plan) {
-  if (tensor.type() != plan.type || tensor.size() != capacity(plan.shape)) return false;
-  return term.source == Term::Source::kInput ? call.may_overwrite(term.index)
-                                             : term.source == Term::Source::kStep;
+  const bool is_dead = term.source == Term::Source::kInput ? call.may_overwrite(term.index)
+                                                           : term.source == Term::Source::kStep;
+  return is_dead && tensor.type() == plan.type && tensor.size() == capacity(plan.shape);
 }
 
 }  // namespace
@@ -39,12 +39,17 @@ Term Formula::apply(ScalarOp op, std::initializer_list<Term> operands, ScalarPar
 Term Formula::apply(ScalarOp op, DType type, std::initializer_list<Term> operands,
                     ScalarParams params) {
   ElementwisePlan plan{op, params, type};
+  std::vector<Term> sources;  // Without their shapes, which the plan has.
+  sources.reserve(operands.size());
+  plan.operands.reserve(operands.size());
   for (const Term& operand : operands) {
-    plan.shape = broadcast(plan.shape, operand.shape);
+    if (!std::ranges::equal(plan.shape, operand.shape, provably_equal))
+      plan.shape = broadcast(plan.shape, operand.shape);
     plan.operands.push_back({operand.type, operand.shape});
+    sources.push_back({operand.type, {}, operand.source, operand.index});
   }
   Term result{type, plan.shape, Term::Source::kStep, static_cast<int>(steps_.size())};
-  steps_.push_back({std::move(plan), operands});
+  steps_.push_back({std::move(plan), std::move(sources)});
   return result;
 }
 
@@ -83,7 +88,8 @@ void Formula::run(CpuCall& call, const Term& result) const {
     for (const Term& term : terms)
       if (term.source == Term::Source::kStep) results[term.index] = {};
   }
-  call.set_output(0, tensor_of(result));
+  if (result.source != Term::Source::kStep) return call.set_output(0, tensor_of(result));
+  call.set_output(0, std::move(results[result.index]));
 }
 
 }  // namespace winnow

@@ -20,6 +20,10 @@ add_executable(winnow_benchmarks kernels.cc)
 target_include_directories(winnow_benchmarks PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(winnow_benchmarks PRIVATE winnow_harness benchmark::benchmark)
 
+add_executable(winnow_run_overhead run_overhead.cc)
+target_link_libraries(winnow_run_overhead PRIVATE winnow benchmark::benchmark)
+set_source_files_properties(run_overhead.cc PROPERTIES COMPILE_OPTIONS -O1)
+
 add_custom_target(bench_programs DEPENDS winnow_benchmarks)
 if(WINNOW_HAS_CUDA)
   # It is slow to compile, and of use only on a GPU.

@@ -1,6 +1,11 @@
 # Installs environment.yml into the build tree, for builds that the Makefile does not drive.
 set(environment ${PROJECT_BINARY_DIR}/environment)
-set(specification ${PROJECT_SOURCE_DIR}/environment.yml)
+set(specification ${PROJECT_BINARY_DIR}/environment.yml)
+file(READ ${PROJECT_SOURCE_DIR}/environment.yml packages)
+if(NOT WINNOW_TESTS)
+  string(REGEX REPLACE " *# The rest is only for the tests.*" "" packages "${packages}")
+endif()
+file(CONFIGURE OUTPUT ${specification} CONTENT "${packages}" @ONLY)
 if(${specification} IS_NEWER_THAN ${environment}/.installed)
   find_program(WINNOW_MICROMAMBA_PROGRAM micromamba)
   if(NOT WINNOW_MICROMAMBA_PROGRAM)

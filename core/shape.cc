@@ -37,7 +37,13 @@ Dim product(const Shape& shape, int first_axis, int end_axis) {
 }
 
 int64_t capacity(const Shape& shape) {
-  Extents most(shape.size());
+  int64_t count = 1;
+  const auto multiplies = [&](const Dim& dim) {
+    return dim.capacity() > 0 && !__builtin_mul_overflow(count, dim.capacity(), &count);
+  };
+  if (std::all_of(shape.begin(), shape.end(), multiplies)) return count;
+
+  Extents most(shape.size());  // It is empty, or an error.
   std::transform(shape.begin(), shape.end(), most.begin(),
                  [](const Dim& dim) { return dim.capacity(); });
   return element_count(most);

@@ -18,3 +18,9 @@ file(GLOB_RECURSE builder_files builder/*.cc)
 # At that level g++ warns falsely about protobuf's headers.
 set_source_files_properties(${builder_files} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og;-Wno-maybe-uninitialized>")
+
+# Protobuf's headers add a field to each message where they see ThreadSanitizer, and then disagree
+# with libraries that were built without it.
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  target_compile_options(winnow_graph PRIVATE -U__SANITIZE_THREAD__)
+endif()

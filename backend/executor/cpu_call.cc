@@ -27,7 +27,12 @@ class StepOnCpu final : public CpuCall {
   DType type(int input) const override { return host(input).type(); }
   Shape shape(int input) const override { return to_shape(host(input).extents()); }
   const Tensor& host(int input) const override { return value(input).tensor(); }
-  Shape dims(int input) const override { return to_shape(integers(input)); }
+
+  Shape dims(int input) const override {
+    if (type(input) != DType::kInt64) return to_shape(integers(input));
+    const std::span<const int64_t> values = host(input).values<int64_t>();
+    return {values.begin(), values.end()};
+  }
 
   const Value& value(int input) const override {
     if (input >= std::ssize(arguments_.inputs) || arguments_.inputs[input] == nullptr)

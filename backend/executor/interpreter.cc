@@ -50,7 +50,8 @@ void Interpreter::run_on_cpu(const Step& step) {
     frame_.arguments[i] = constant != nullptr ? constant : &frame_.slots[id].host.value();
     if (i < 32 && is_sole_owner(*frame_.arguments[i])) overwritable |= uint32_t{1} << i;
   }
-  frame_.results.assign(node.outputs.size(), {});
+  frame_.results.clear();
+  frame_.results.resize(node.outputs.size());
   call_cpu(step, cpu_, {frame_.arguments, frame_.results, overwritable & step.sole_last_inputs});
   for (std::size_t i = 0; i < node.outputs.size(); ++i)
     if (node.outputs[i] != kNoValue)

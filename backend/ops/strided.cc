@@ -58,7 +58,9 @@ ViewOutputs plan_slice(const OpCall& call) {
     if (steps[i] == 0) throw invalid("the step along axis {} is 0", axes[i]);
     slice_axis(view, axes[i], starts[i], ends[i], steps[i]);
   }
-  return {{view.extents, view}};
+  ViewOutputs outputs;
+  outputs.push_back({view.extents, std::move(view)});
+  return outputs;
 }
 
 ViewOutputs plan_transpose(const OpCall& call) {

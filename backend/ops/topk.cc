@@ -22,7 +22,7 @@ TopK plan_topk(const OpCall& call, Shape shape, const Dim& requested) {
            .requested = requested,
            .type = call.type(0),
            .largest = call.node().integer("largest", 1) != 0},
-          shape};
+          std::move(shape)};
 }
 
 void topk_on_cpu(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& indices,

@@ -23,6 +23,7 @@ bool ElementwisePlan::faults_on_zero() const {
 
 std::vector<BroadcastAxis> merged_axes(const ElementwisePlan& plan) {
   std::vector<BroadcastAxis> axes;
+  axes.reserve(plan.shape.size());
   for (std::size_t k = 0; k < plan.shape.size(); ++k) {
     const BroadcastAxis axis{plan.shape.rbegin()[k], operands_along(plan, k)};
     if (axis.operands == 0) continue;

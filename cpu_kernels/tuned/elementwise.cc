@@ -26,6 +26,7 @@ constexpr int64_t kLongRow = 128;
 class Walk {
  public:
   Walk(const std::vector<BroadcastAxis>& axes, int operand) {
+    axes_.reserve(axes.size());
     int64_t stride = 1;
     for (const BroadcastAxis& axis : axes) {
       const int64_t length = axis.length.value();
@@ -220,13 +221,15 @@ void elementwise_tuned(const ElementwisePlan& plan, std::span<const void* const>
   check_divisors(plan, operands.back());
   ElementLoop loop = vector_loop(plan);
   if (loop == nullptr) loop = scalar_loop(plan);
-  if (count == 1) {
+  const auto is_whole = [&](const ElementwiseOperand& x) { return capacity(x.shape) == count; };
+  if (count <= grain_for(widest) && std::ranges::all_of(plan.operands, is_whole)) {
     const void* elements[kMaxOperands] = {};
     std::copy(operands.begin(), operands.end(), elements);
-    return loop(plan.params, elements, result, 1);
+    return loop(plan.params, elements, result, count);
   }
   const std::vector<BroadcastAxis> axes = merged_axes(plan);
   std::vector<Walk> walks;
+  walks.reserve(operands.size());
   for (int k = 0; k < std::ssize(operands); ++k) walks.emplace_back(axes, k);
   const Chunking chunks = choose_chunks(walks, count, widest);
 

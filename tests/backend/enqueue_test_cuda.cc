@@ -95,6 +95,49 @@ TEST_F(Enqueue, ADataDependentOutputComesWithItsSizeOnTheDevice) {
   EXPECT_TRUE(same(download(run.wait()[0]), ints({1, 2}, {1, 3})));
 }
 
+TEST_F(Enqueue, WorkOnTheStreamMayReadASizeAfterTheRunIsDropped) {
+  const Session session =
+      open_graph("g (float[n] x) => (int64[1, ?] y) { y = NonZero(x) }", {.device = "cuda"});
+  const CudaTensor size = upload(list({0, 0}));
+  {
+    const PendingRun run = session.enqueue({{"x", floats({2}, {0, 7})}}, {.stream = stream()});
+    run.wait();
+    check_cuda(cudaMemcpyAsync(size.data, run.outputs()[0].actual_extents, 2 * sizeof(int64_t),
+                               cudaMemcpyDeviceToDevice, stream()),
+               "copying");
+  }
+  const OwnedStream other = make_stream();
+  session.enqueue({{"x", floats({2}, {7, 8})}}, {.stream = other.get()}).wait();
+  EXPECT_TRUE(same(download(size), list({1, 1})));
+}
+
+TEST_F(Enqueue, LeavesTheCallersDeviceCurrent) {
+  if (gpu_count() < 2) GTEST_SKIP() << "it takes two GPUs";
+  {
+    const Session session = open_graph(kLookUp, {.device = "cuda:1"});
+    const Tensor x = floats({2}, {1, 2}), y = floats({1}, {-2});
+    EXPECT_TRUE(same(session.run(in_order({x, list({1})}))[0].tensor(), y));
+    EXPECT_TRUE(same(session.enqueue({{"x", x}, {"i", list({1})}}).download()[0], y));
+  }
+  int current = -1;
+  check_cuda(cudaGetDevice(&current), "asking for the current device");
+  EXPECT_EQ(current, 0);
+}
+
+TEST_F(Enqueue, ACancelledRunEnqueuesNothing) {
+  const Session session = open_graph(kLookUp, {.device = "cuda"});
+  const CudaTensor y = upload(floats({1}, {9}));
+  std::atomic<bool> cancel = false;
+  const auto pick = [&](int64_t index) {
+    session.enqueue({{"x", floats({2}, {1, 2})}, {"i", list({index})}},
+                    {.stream = stream(), .outputs = {into("y", y)}, .run = {.cancel = &cancel}});
+  };
+  pick(0);
+  cancel = true;
+  EXPECT_THROW(pick(1), Cancelled);
+  EXPECT_TRUE(same(download(y), floats({1}, {-1})));
+}
+
 TEST_F(Enqueue, WorksOnACapturingStream) {
   const Session session = open_graph(kLookUp, {.device = "cuda"});
   const CudaTensor x = upload(floats({2}, {1, 2})), i = upload(list({0}));
@@ -250,6 +293,16 @@ TEST(CustomOp, RunsOnEitherDeviceOrWithoutALauncherOnTheCpu) {
       }
     }
   }
+}
+
+TEST(CustomOp, MustWriteToItsOutputsRatherThanReplaceThem) {
+  CustomOp op = repeat_op();
+  op.cpu = [](const Attributes&, std::span<const Tensor>, std::span<Tensor> out) {
+    out[0] = list({1, 1});
+  };
+  const Session session = open_graph(kUsesRepeat, {.device = "cpu", .custom_ops = {op}});
+  EXPECT_TRUE(
+      throws<InvalidArgument>([&] { session.run(in_order({list({1})})); }, "replaced output 0"));
 }
 
 TEST(CustomOp, BelongsToOneSession) {

@@ -5,12 +5,7 @@ import re
 import onnx
 from programs import ROOT, parse_model
 
-TAIL = """tail (float[1, n, 4] boxes, float[1, classes, n] scores) => (float[k, 4] kept)
-    <int64 most = {100}, float overlap = {0.5}, int64 zero = {0}, int64 two = {2}> {
-    selected = NonMaxSuppression(boxes, scores, most, overlap)
-    rows = Gather<axis = 1>(selected, two)
-    image = Gather(boxes, zero)
-    kept = Gather(image, rows) }"""
+TAIL = (ROOT / "examples/tail.onnxtxt").read_text().partition("\n")[2]  # Without its header.
 KEPT = "0 1 10 11 20 20 30 30 "
 
 

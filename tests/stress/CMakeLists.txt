@@ -1,0 +1,10 @@
+add_executable(winnow_stress heap.cc stress.cc workload.cc)
+target_include_directories(winnow_stress PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(winnow_stress PRIVATE WINNOW_HAS_CUDA=$<BOOL:${WINNOW_HAS_CUDA}>)
+target_compile_options(winnow_stress PRIVATE -O1)
+target_link_libraries(winnow_stress PRIVATE winnow fmt::fmt
+  $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
+add_test(NAME stress_cpu COMMAND winnow_stress cpu 100000)
+if(WINNOW_HAS_CUDA)
+  add_test(NAME stress_cuda COMMAND ${with_gpu} $<TARGET_FILE:winnow_stress> cuda 2000)
+endif()
