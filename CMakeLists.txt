@@ -10,11 +10,15 @@ option(WINNOW_BUNDLE "Install private copies of the libraries that winnow loads"
 option(WINNOW_MICROMAMBA "Install the dependencies into the build tree" OFF)
 option(WINNOW_EXAMPLES "Build the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(WINNOW_ONEDNN "Use oneDNN for convolution, pooling and matrix products on the CPU" ON)
+option(WINNOW_FUZZ "With clang and the build type Sanitize, build the libFuzzer targets" OFF)
 
 if(WINNOW_MICROMAMBA)
   include(cmake/Micromamba.cmake)
 endif()
 include(cmake/Toolchain.cmake)
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  include(cmake/Sanitizers.cmake)
+endif()
 include(cmake/Layers.cmake)
 include(cmake/Bundle.cmake)
 

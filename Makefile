@@ -2,15 +2,21 @@
 DEPS ?= $(CURDIR)/.deps
 JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
+FUZZ_SECONDS ?= 1200
 
 ENV := $(DEPS)/env
 LINT_ENV := $(DEPS)/lint
 RAY_ENV := $(DEPS)/ray
+SANITIZE_ENV := $(DEPS)/sanitize
 PYTHON := $(ENV)/bin/python
 CMAKE := $(ENV)/bin/cmake
 CONFIGURE = $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(ENV)" \
   -DCMAKE_MAKE_PROGRAM="$(ENV)/bin/ninja" -DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
   -DCMAKE_CUDA_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(CMAKE_ARGS)
+# clang with the system's headers and libraries, which nvcc uses too.
+CLANG_FLAGS = --no-default-config --sysroot=/ --target=$(shell g++ -dumpmachine)
+WITH_CLANG = CC="$(SANITIZE_ENV)/bin/clang $(CLANG_FLAGS)" \
+  CXX="$(SANITIZE_ENV)/bin/clang++ $(CLANG_FLAGS)"
 
 export PATH := $(PATH):/usr/local/cuda/bin
 export CCACHE_DIR ?= $(DEPS)/ccache
@@ -18,7 +24,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 export CCACHE_DEPEND := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros
 
-.PHONY: build demo test test-ray lint format gpu-bundle configure prerequisites clean
+.PHONY: build demo test test-ray lint format asan fuzz gpu-bundle configure prerequisites clean
 
 build: configure
 	$(CMAKE) --build build -j $(JOBS)
@@ -61,6 +67,23 @@ lint: configure $(LINT_ENV)/.installed
 format: $(ENV)/.installed $(LINT_ENV)/.installed
 	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --fix
 
+asan fuzz: export ASAN_SYMBOLIZER_PATH = $(SANITIZE_ENV)/bin/llvm-symbolizer
+asan fuzz: export UBSAN_OPTIONS = print_stacktrace=1
+
+asan: $(ENV)/.installed $(SANITIZE_ENV)/.installed
+	$(WITH_CLANG) $(CONFIGURE) --preset asan
+	$(CMAKE) --build build-asan -j $(JOBS)
+	$(ENV)/bin/ctest --test-dir build-asan -j $(JOBS) --output-on-failure -R '^(unit_|c_api$$)'
+
+fuzz: $(ENV)/.installed $(SANITIZE_ENV)/.installed
+	$(WITH_CLANG) $(CONFIGURE) --preset fuzz
+	$(CMAKE) --build build-fuzz -j $(JOBS) --target fuzz_files fuzz_models
+	$(PYTHON) tests/fuzz/seeds.py build-fuzz/corpus
+	for name in files models; do \
+	  build-fuzz/bin/fuzz_$$name build-fuzz/corpus/$$name -artifact_prefix=build-fuzz/ \
+	    -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=30 || exit; \
+	done
+
 gpu-bundle: $(ENV)/.installed | prerequisites
 	$(CONFIGURE) --preset bundle
 	$(CMAKE) --build build-bundle -j $(JOBS) --target gpu_bundle
@@ -84,6 +107,10 @@ $(LINT_ENV)/.installed: environment-lint.yml | prerequisites
 
 $(RAY_ENV)/.installed: environment-ray.yml | prerequisites
 	micromamba create --yes --quiet --prefix "$(RAY_ENV)" --file $<
+	touch "$@"
+
+$(SANITIZE_ENV)/.installed: environment-sanitize.yml | prerequisites
+	micromamba create --yes --quiet --prefix "$(SANITIZE_ENV)" --file $<
 	touch "$@"
 
 clean:

@@ -1,5 +1,7 @@
 #include "allocator/host_pool.h"
 
+#include <malloc.h>
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -66,6 +68,7 @@ class HostPool::Blocks {
   void give_back(Block block) {
     if (block.bytes < kMinCachedBytes || block.memory == nullptr || closed_)
       return std::free(block.memory);
+    ASAN_POISON_MEMORY_REGION(block.memory, block.bytes);
     const std::lock_guard lock(mutex_);
     try {
       free_.push_back(block);
@@ -141,6 +144,9 @@ Tensor HostPool::allocate(DType type, Extents extents) {
     if (data == nullptr) throw error<ResourceExhausted>("out of host memory for {} bytes", bytes);
     std::size_t room = bytes + kAlignment;
     std::align(kAlignment, bytes, data, room);
+    // Or the spare bytes around a tensor would hide overruns from AddressSanitizer.
+    ASAN_POISON_MEMORY_REGION(lease->block.memory, malloc_usable_size(lease->block.memory));
+    ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   }
   return {type, std::move(extents), data, std::move(lease)};
 }

@@ -30,8 +30,8 @@ foreach(layer backend graph allocator cpu_kernels cuda_kernels core)
   target_sources(winnow PRIVATE $<TARGET_OBJECTS:winnow_${layer}>)
 endforeach()
 target_link_libraries(winnow PRIVATE winnow_backend)
-target_link_options(winnow PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library.map LINKER:--no-undefined)
+target_link_options(winnow PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library.map
+  $<$<NOT:$<CONFIG:Sanitize>>:LINKER:--no-undefined>)  # The program brings the sanitizers.
 set_target_properties(winnow PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR})
 # The dependencies may need the libstdc++ that lies beside them, and the program chooses which loads.
 target_link_directories(winnow INTERFACE $<BUILD_INTERFACE:$<TARGET_FILE_DIR:re2::re2>>)

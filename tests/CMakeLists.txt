@@ -56,6 +56,7 @@ if(WINNOW_ORT AND WINNOW_HAS_CUDA)
   add_subdirectory(integrations)
 endif()
 add_subdirectory(stress)
+add_subdirectory(fuzz)
 
 # Each Python file is a test of its own, so that ctest runs them side by side.
 set(Python_FIND_STRATEGY LOCATION)

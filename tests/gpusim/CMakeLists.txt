@@ -1,6 +1,11 @@
 # gpusim: a PTX interpreter behind stand-in CUDA libraries. See docs/simulator.md.
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${CUDAToolkit_INCLUDE_DIRS})
+# It stands for the GPU and its libraries, which are not instrumented either.
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=all;-O2>")
+  add_link_options(-fno-sanitize=all)
+endif()
 
 # Each function that the real libraries export gets a weak definition, which reports it as not
 # modelled.

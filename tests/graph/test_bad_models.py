@@ -255,6 +255,16 @@ def test_the_limits_on_functions_and_nodes_are_adjustable(tmp_path):
     assert "limit of 10" in refusal("run", path, "--max-function-depth", "65", "--max-nodes", "10")
 
 
+def test_the_limit_on_rank_is_exact_and_adjustable(tmp_path):
+    def of_rank(rank):
+        graph = "g (float[1] x) => (y) { y = Reshape(x, shape) }"
+        return SavedModel(tmp_path, graph, shape=np.ones(rank, np.int64)).path
+
+    usage_of("run", of_rank(32))
+    assert "limit of 32" in refusal("run", of_rank(33))
+    usage_of("run", of_rank(33), "--max-rank", "33")
+
+
 def chain(count):
     nodes = [f"v{at + 1} = Add(v{at}, one)" for at in range(count)]
     return f"v0 = Neg(x) {' '.join(reversed(nodes))} y = Neg(v{count})"
