@@ -1,6 +1,5 @@
 #include "allocator/host_pool.h"
 
-#include <malloc.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -142,10 +141,10 @@ Tensor HostPool::allocate(DType type, Extents extents) {
     data = bytes <= kMaxInlineBytes ? lease->inline_room
                                     : (lease->block = blocks_->take(bytes)).memory;
     if (data == nullptr) throw error<ResourceExhausted>("out of host memory for {} bytes", bytes);
+    // Or the spare bytes around a tensor would hide overruns from AddressSanitizer.
+    ASAN_POISON_MEMORY_REGION(data, std::max(lease->block.bytes, kMaxInlineBytes) + kAlignment);
     std::size_t room = bytes + kAlignment;
     std::align(kAlignment, bytes, data, room);
-    // Or the spare bytes around a tensor would hide overruns from AddressSanitizer.
-    ASAN_POISON_MEMORY_REGION(lease->block.memory, malloc_usable_size(lease->block.memory));
     ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   }
   return {type, std::move(extents), data, std::move(lease)};

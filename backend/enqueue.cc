@@ -13,7 +13,7 @@ class PendingRun::State {
   std::optional<Submission> submission;
   std::vector<CudaOutput> outputs;
   DeviceMemory extents;  // Not the context's: the caller's kernels read them after the run's end.
-  std::mutex mutex;  // Copies of the handle may be on several threads.
+  std::mutex mutex;      // Copies of the handle may be on several threads.
 };
 
 namespace {

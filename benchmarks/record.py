@@ -116,7 +116,9 @@ def main() -> None:
         "counts": [gpu_tables],
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=list(parts), help="cpu is ops, models and calls")
+    parser.add_argument(
+        "parts", nargs="+", choices=list(parts), help="cpu is ops, models and calls"
+    )
     for part in parser.parse_args().parts:
         for measure in parts[part]:
             with tempfile.TemporaryDirectory() as folder:

@@ -78,7 +78,8 @@ struct Cursor {
   int64_t rows_left;  // In the group, this one included.
 
   static Cursor at(const Walk& walk, int64_t row, int64_t column) {
-    return {&walk, row, column, walk.offset_of_row(row), walk.group_rows() - row % walk.group_rows()};
+    return {&walk, row, column, walk.offset_of_row(row),
+            walk.group_rows() - row % walk.group_rows()};
   }
 
   void next_row() {

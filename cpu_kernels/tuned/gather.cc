@@ -57,8 +57,8 @@ void gather_tuned(const IndexPlan& plan, const Tensor& data, const Tensor& indic
   const int64_t slab_bytes = plan.rows_per_slab.value() * row_bytes;
   const int64_t slab_items = plan.items_per_slab.value();
   const bool prefetches = data.bytes() >= kMinPrefetchedBytes;
-  const bool by_slab = prefetches && slab_bytes < kMinPrefetchedBytes &&
-                       slab_items * kCacheLineBytes >= slab_bytes;
+  const bool by_slab =
+      prefetches && slab_bytes < kMinPrefetchedBytes && slab_items * kCacheLineBytes >= slab_bytes;
   const RowSource source{static_cast<const std::byte*>(data.data()), prefetches,
                          by_slab ? slab_bytes : 0, by_slab ? slab_items : 0};
 
@@ -68,8 +68,9 @@ void gather_tuned(const IndexPlan& plan, const Tensor& data, const Tensor& indic
     for (int64_t first = begin; first < end; first += RowFinder::kBatch) {
       const std::span rows(batch.data(), std::min(RowFinder::kBatch, end - first));
       finder.find(first, rows);
-      with_row_size(row_bytes,
-                    [&](auto size) { source.copy_rows(size, first, rows, to + first * row_bytes); });
+      with_row_size(row_bytes, [&](auto size) {
+        source.copy_rows(size, first, rows, to + first * row_bytes);
+      });
     }
   });
 }

@@ -23,9 +23,9 @@ namespace {
 using Maker = KeyMaker<uint32_t>;
 using Entry = Maker::Entry;
 
-// Boxes in groups of a vector's lanes, side by side. Empty boxes fill the last group. Once there are
-// many, the first groups are ordered from left to right, and a candidate skips those whose hull, the
-// box around them, it does not touch.
+// Boxes in groups of a vector's lanes, side by side. Empty boxes fill the last group. Once there
+// are many, the first groups are ordered from left to right, and a candidate skips those whose
+// hull, the box around them, it does not touch.
 class KeptBoxes {
  public:
   KeptBoxes(int64_t most, CpuContext& context)

@@ -139,11 +139,13 @@ class CumSum {
     for (; width < kFewColumns && left >= kRowsAtOnce;
          left -= kRowsAtOnce, at += kRowsAtOnce * step)
       add_rows<kRowsAtOnce>(x_ + at, y_ + at, step, width, lead, sums.data());
-    for (; left > 0; --left, at += step) add_rows<1>(x_ + at, y_ + at, step, width, lead, sums.data());
+    for (; left > 0; --left, at += step)
+      add_rows<1>(x_ + at, y_ + at, step, width, lead, sums.data());
   }
 
   template <int kRows>
-  HWY_INLINE void add_rows(const T* x, T* y, int64_t step, int64_t width, int64_t lead, Sum* sums) const {
+  HWY_INLINE void add_rows(const T* x, T* y, int64_t step, int64_t width, int64_t lead,
+                           Sum* sums) const {
     const bool exclusive = exclusive_;
     int64_t column = 0;
     const auto add_vectors = [&](auto d) HWY_ATTR {

@@ -181,7 +181,8 @@ Tensor tensor_from_binary(DType type, const winnow::Extents& shape, std::string_
       refuse("a BOOL must be 0 or 1");
     take(bytes, tensor.bytes()).copy(static_cast<char*>(tensor.mutable_data()), tensor.bytes());
   }
-  if (!bytes.empty()) refuse("shape {} leaves {} bytes over", winnow::to_string(shape), bytes.size());
+  if (!bytes.empty())
+    refuse("shape {} leaves {} bytes over", winnow::to_string(shape), bytes.size());
   return tensor;
 }
 
@@ -232,12 +233,14 @@ json describe_ports(const std::vector<winnow::PortInfo>& ports) {
   for (const auto& port : ports) {
     within("'" + port.name + "'", [&] {
       if (port.type.kind != winnow::ValueKind::kTensor || port.type.optional)
-        throw winnow::InvalidModel("the protocol carries only tensors, not " + to_string(port.type));
+        throw winnow::InvalidModel("the protocol carries only tensors, not " +
+                                   to_string(port.type));
       winnow::Extents shape;
       for (const auto& axis : port.type.shape.value_or(std::vector<winnow::DeclaredDim>(1)))
         shape.push_back(axis.length);
-      described.push_back(
-          {{"name", port.name}, {"datatype", datatype_of(port.type.element).name}, {"shape", shape}});
+      described.push_back({{"name", port.name},
+                           {"datatype", datatype_of(port.type.element).name},
+                           {"shape", shape}});
     });
   }
   return described;

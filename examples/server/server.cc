@@ -142,7 +142,8 @@ class Service {
     const InferRequest parsed = parse_request(message, model.session);
     Message answer = format_response(model.name, model.session, parsed,
                                      model.session.run(parsed.inputs, {.deadline = deadline}));
-    if (answer.json_bytes) response.set_header(kJsonBytesHeader, std::to_string(*answer.json_bytes));
+    if (answer.json_bytes)
+      response.set_header(kJsonBytesHeader, std::to_string(*answer.json_bytes));
     response.set_content(std::move(answer.body),
                          answer.json_bytes ? "application/octet-stream" : kJson);
     response.status = 200;
@@ -200,10 +201,11 @@ void configure(httplib::Server& http, const Settings& settings) {
   // The errors that httplib finds by itself have no body yet.
   http.set_error_handler([limit = settings.max_body_bytes](const Request&, Response& response) {
     if (!response.body.empty()) return;
-    response.set_content(error_body(response.status == 413
-                                        ? fmt::format("the body passes the limit of {} bytes", limit)
-                                        : httplib::status_message(response.status)),
-                         kJson);
+    response.set_content(
+        error_body(response.status == 413
+                       ? fmt::format("the body passes the limit of {} bytes", limit)
+                       : httplib::status_message(response.status)),
+        kJson);
   });
 }
 

@@ -139,8 +139,7 @@ OrtDataTransferImpl* make_data_transfer() {
              std::size_t count) noexcept {
             return as_status([&] {
               for (std::size_t i = 0; i < count; ++i)
-                copy_tensor(from[i], to[i],
-                            handle_of(streams != nullptr ? streams[i] : nullptr));
+                copy_tensor(from[i], to[i], handle_of(streams != nullptr ? streams[i] : nullptr));
             });
           }};
 }
@@ -229,8 +228,8 @@ void copy_tensor(const OrtValue* from, OrtValue* to, CudaStream stream) {
   const OrtMemoryDevice* source = Ort::GetEpApi().Value_GetMemoryDevice(from);
   const GpuScope scope(gpu_of(is_nvidia(target) ? target : source));
   const Ort::ConstValue tensor(from);
-  copy_bytes(Ort::UnownedValue(to).GetTensorMutableRawData(), tensor.GetTensorRawData(), tensor.GetTensorSizeInBytes(),
-             stream);
+  copy_bytes(Ort::UnownedValue(to).GetTensorMutableRawData(), tensor.GetTensorRawData(),
+             tensor.GetTensorSizeInBytes(), stream);
 }
 
 void add_gpu_services(OrtEpFactory& factory) {

@@ -97,7 +97,8 @@ TEST(Gather, MatchesTheReferenceWhereTheCpuPrefetches) {
   for (const int64_t width : {16, 17, 132, 2100})
     expect_same({"Gather"},
                 {random_bits(kFloat32, {70000 / width, width}), indices_below(33, {700})});
-  expect_same({"Gather", "axis = 1"}, {random_bits(kFloat32, {70, 1000}), indices_below(999, {90})});
+  expect_same({"Gather", "axis = 1"},
+              {random_bits(kFloat32, {70, 1000}), indices_below(999, {90})});
 }
 
 TEST(Gather, IsAViewOfKnownConsecutiveRows) {

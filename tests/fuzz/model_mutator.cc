@@ -25,11 +25,11 @@ using onnx::TensorProto;
 constexpr int64_t kMostElements = 2048;
 constexpr int kNewestOpset = 27;
 
-constexpr int64_t kEdgeIntegers[] = {31,        32,          33,         64,        255,
-                                     1000,      65536,       INT32_MAX,  INT32_MIN, 1LL << 31,
-                                     1LL << 32, 1LL << 40,   1LL << 62,  INT64_MAX, INT64_MAX - 1,
+constexpr int64_t kEdgeIntegers[] = {31,        32,           33,        64,        255,
+                                     1000,      65536,        INT32_MAX, INT32_MIN, 1LL << 31,
+                                     1LL << 32, 1LL << 40,    1LL << 62, INT64_MAX, INT64_MAX - 1,
                                      INT64_MIN, -(1LL << 62), -INT64_MAX};
-constexpr double kEdgeReals[] = {-0.0, 1e-40, 1e-9,  300,   7e4,      3e9,       -3e9,
+constexpr double kEdgeReals[] = {-0.0, 1e-40, 1e-9, 300,   7e4,      3e9,       -3e9,
                                  1e19, -1e19, 3e38, -3e38, INFINITY, -INFINITY, NAN};
 constexpr int64_t kLengths[] = {0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 8, 17, 33, 70};
 
