@@ -9,9 +9,10 @@ dependencies:
   - onnxruntime=1.26=*cpu*
   - pytorch=*=cpu_generic*
   - torchvision
-  - jax
-  - jaxlib=*=cpu*
   - transformers
   - timm
   - pillow
   - pytest
+  - pip
+  - pip:
+      - jax  # conda-forge's build needs an older Abseil than onnx does.

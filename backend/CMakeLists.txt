@@ -34,4 +34,6 @@ target_link_options(winnow PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURC
   $<$<NOT:$<CONFIG:Sanitize>>:LINKER:--no-undefined>)  # The program brings the sanitizers.
 set_target_properties(winnow PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR})
 # The dependencies may need the libstdc++ that lies beside them, and the program chooses which loads.
-target_link_directories(winnow INTERFACE $<BUILD_INTERFACE:$<TARGET_FILE_DIR:re2::re2>>)
+foreach(library winnow winnow_backend)
+  target_link_directories(${library} INTERFACE $<BUILD_INTERFACE:$<TARGET_FILE_DIR:re2::re2>>)
+endforeach()
