@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnxruntime  # type: ignore[import-untyped]
+import onnxruntime
 import winnow
 from driver.report import markdown
 

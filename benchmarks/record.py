@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from driver import native, report, targets
@@ -108,7 +109,7 @@ def rewrite(tables: dict[str, str]) -> None:
 
 
 def main() -> None:
-    parts = {
+    parts: dict[str, list[Callable[[Path], dict[str, str]]]] = {
         "cpu": [op_tables, model_tables, call_tables],
         "ops": [op_tables],
         "models": [model_tables],

@@ -52,6 +52,8 @@ void parse_text(std::string_view text, const Limits& limits, onnx::ModelProto& p
     problem = status.ErrorMessage();
   } catch (const std::bad_alloc&) {
     throw;
+  } catch (const std::out_of_range&) {
+    problem = "a number is too large or too small for ONNX's parser, which refuses subnormals";
   } catch (const std::exception& failure) {
     problem = failure.what();
   }

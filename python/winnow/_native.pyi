@@ -119,7 +119,6 @@ class Session:
     def memory(self) -> tuple[int, int, tuple[int, int, int]]: ...
     def trim(self) -> None: ...
 
-_Named = Sequence[tuple[str, Expr]]
 _Axes = Sequence[tuple[int, str]]
 
 class Expr:
@@ -132,6 +131,8 @@ class Expr:
     def element(self) -> int: ...
     def shape(self) -> tuple[int | str | None, ...] | None: ...
     def with_shape(self, axes: _Axes, /) -> Expr: ...
+
+_Named = Sequence[tuple[str, Expr]]
 
 class Model:
     @staticmethod

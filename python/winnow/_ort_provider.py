@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import onnx
-import onnxruntime  # type: ignore[import-untyped]
+import onnxruntime
 
 from ._errors import DeviceError
 

@@ -117,7 +117,7 @@ TEST(ScatterND, TheCpusVectorsRoundEdgeValuesAsTheReferenceDoes) {
       for (const auto draw : {random_edges, random_bits}) {
         const std::vector inputs = {draw(type, {60, 37}, 1), random_whole(kInt64, {60, 1}, 0, 59),
                                     draw(type, {60, 37}, 2)};
-        const Op op = copying(scatter_nd(reduction));
+        const Op op = scatter_nd(reduction);
         const Tensor expected = run(Target::kReference, op, inputs)[0];
         on_each_instruction_set([&] {
           EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], expected))

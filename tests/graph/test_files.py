@@ -79,6 +79,7 @@ def test_pb_with_typed_fields(tmp_path):
 
 GRAPH = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) <float w = {2}> {\n  y = Mul(x, w)\n}\n"
 TEXT = onnx.printer.to_text(parse_model(GRAPH))
+SUBNORMAL_TEXT = '<ir_version: 10, opset_import: ["": 18]> g () => (y) <float y = {1e-40}> {}'
 
 
 def double_x(folder, model, x_file="x.npy"):
@@ -198,6 +199,7 @@ def test_a_file_that_holds_no_tensor_is_named(tmp_path, name, write, cause):
         (holding(numpy_helper.from_array(X).SerializeToString()), "not an ONNX model"),
         (holding(TEXT.replace("=>", "->").encode()), "line: 5"),
         (holding(b'{"graph": {"initializer": [{"float_data": [null]}]}}'), "null"),
+        (holding(SUBNORMAL_TEXT.encode()), "too large or too small"),
         (holding(TEXT.encode("utf-16")), "UTF-16"),
         (holding(f"{TEXT}\n}} trailing".encode()), "not valid ONNX text"),
     ],

@@ -75,7 +75,8 @@ print(session.run(None, {"boxes": boxes, "scores": scores})[0].tolist())"""
     plugin = prefix / "lib/libwinnow_ort.so"
     output, loaded = run_traced(sys.executable, "-c", script, plugin, cwd=tmp_path)
     assert output == "[[0.0, 1.0, 9.0, 9.0]]\n"
-    assert {path.parent for path in loaded if "libwinnow" in path.name} == {plugin.parent.resolve()}
+    folders = {path.parent for path in loaded if "libwinnow" in path.name}
+    assert folders == {plugin.parent.resolve(), plugin.parent.resolve() / "winnow"}
 
 
 def test_the_c_snippets_compile(prefix):

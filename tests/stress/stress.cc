@@ -78,6 +78,9 @@ void warm_up(const Session& session) {
       std::vector<winnow::PendingRun> held;
       for (int thread = 0; thread < kThreads; ++thread) {
         run(session, query);
+        // A refused run takes blocks of its own, to look for an earlier error on the device.
+        for (int bad = 9; bad < kFaultCycle && repeat == 0; bad += 10)
+          ask(session, size, bad, thread);
         held.push_back(enqueue(session, query, thread));
       }
       for (const winnow::PendingRun& pending : held) pending.wait();

@@ -56,7 +56,7 @@ Query::Query(Size size, int64_t serial, bool bad)
 void Query::spoil(std::mt19937_64& random) {
   const int64_t too_large = 1'000'000 + serial_;
   complaint_ = std::to_string(too_large);
-  switch (random() % 6) {
+  switch (serial_ % kFaultCycle / (kFaultCycle / 6)) {
     case 0:  // Found while the run is planned.
       k_ = too_large;
       blamed_node_ = "pick";

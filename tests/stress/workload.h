@@ -10,6 +10,9 @@ namespace stress {
 
 extern const char* const kModel;
 
+// Bad queries go through every kind of fault within this many serial numbers.
+constexpr int kFaultCycle = 180;
+
 struct Size {
   std::int64_t candidates;
   std::int64_t k;
