@@ -1,6 +1,7 @@
 // How a scatter combines an update with what is there, with the same bits on host and device.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 
 #include "core/half.h"
@@ -18,9 +19,9 @@ struct Complex {
 template <typename T>
 WINNOW_HOST_DEVICE T with_canonical_nan(T value) {
   if constexpr (std::is_same_v<T, float>) {
-    return value == value ? value : bits_as<float>(~uint32_t{0} >> 1);
+    return std::isnan(value) ? bits_as<float>(~uint32_t{0} >> 1) : value;
   } else if constexpr (std::is_same_v<T, double>) {
-    return value == value ? value : bits_as<double>(~uint64_t{0} >> 1);
+    return std::isnan(value) ? bits_as<double>(~uint64_t{0} >> 1) : value;
   } else {
     return value;  // The 16-bit floats have one NaN already.
   }
@@ -30,7 +31,7 @@ WINNOW_HOST_DEVICE T with_canonical_nan(T value) {
 template <typename Float>
 WINNOW_HOST_DEVICE Float float_extreme(bool greatest, Float a, Float b) {
   using Bits = std::conditional_t<sizeof(Float) == 4, uint32_t, uint64_t>;
-  if (a != a || b != b) return a + b;
+  if (std::isnan(a) || std::isnan(b)) return a + b;
   if (a != b) return (a > b) == greatest ? a : b;
   return bits_as<Float>(greatest ? bits_as<Bits>(a) & bits_as<Bits>(b)
                                  : bits_as<Bits>(a) | bits_as<Bits>(b));

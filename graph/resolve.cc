@@ -110,7 +110,7 @@ int64_t copied_bytes(const Node& node) {
     if (const auto* list = std::get_if<std::vector<float>>(&attribute.value))
       bytes += std::span(*list).size_bytes();
     if (const auto* list = std::get_if<std::vector<std::string>>(&attribute.value))
-      for (const std::string& text : *list) bytes += sizeof(text) + text.size();
+      for (const std::string& text : *list) bytes += sizeof(std::string) + text.size();
   }
   return bytes;
 }

@@ -1,5 +1,6 @@
 #include "cpu_kernels/reference/wide.h"
 
+#include <cmath>
 #include <limits>
 
 namespace winnow {
@@ -11,7 +12,7 @@ To convert(From value) {
   if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && !std::is_integral_v<From>) {
     if (wide >= Wide<From>(std::numeric_limits<To>::max())) return std::numeric_limits<To>::max();
     if (wide <= Wide<From>(std::numeric_limits<To>::min())) return std::numeric_limits<To>::min();
-    if (wide != wide) return 0;
+    if (std::isnan(wide)) return 0;
   }
   return To(static_cast<Wide<To>>(wide));
 }

@@ -248,7 +248,7 @@ SessionOptions to_session_options(const nb::dict& given) {
         import_named("weight", name, object, gpu, nullptr, Access::kRead);
   }
   // Runs use streams of their own, which no producer has been told about.
-  if (weights.size() > 0) without_gil([&] { wait_for_stream(gpu, nullptr); });
+  if (!weights.empty()) without_gil([&] { wait_for_stream(gpu, nullptr); });
   return options;
 }
 

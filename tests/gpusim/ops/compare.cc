@@ -1,4 +1,6 @@
 // Comparisons and selections.
+#include <cmath>
+
 #include "tests/gpusim/ops/float_steps.h"
 #include "tests/gpusim/ops/lanewise.h"
 
@@ -24,7 +26,7 @@ Handler comparer(Type type) {
       uint32_t result = (uint32_t{a < b} & holds) | (uint32_t{a == b} & holds / kEqual) |
                         (uint32_t{a > b} & holds / kGreater);
       if constexpr (std::is_floating_point_v<T>) {
-        result |= (uint32_t{a != a} | uint32_t{b != b}) & holds / kUnordered;
+        result |= uint32_t{std::isunordered(a, b)} & holds / kUnordered;
       }
       return result;
     });

@@ -77,7 +77,8 @@ void decode_extreme(Decoder& d) {
   if (d.operand_count() != 3) d.unsupported("this number of operands");
   const auto make = []<typename T>(T) {
     return lanewise([](Mode keeps_nan, T a, T b) -> T {
-      if (a != a || b != b) return canonical(keeps_nan.value != 0 ? a + b : a != a ? b : a);
+      if (std::isunordered(a, b))
+        return canonical(keeps_nan.value != 0 ? a + b : std::isnan(a) ? b : a);
       const bool a_is_less = a < b || (a == b && std::signbit(a));
       return a_is_less == kGreatest ? b : a;
     });
