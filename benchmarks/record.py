@@ -40,8 +40,9 @@ def compare(output: Path, *arguments: str) -> tuple[str, list[Row]]:
 
 def op_tables(output: Path) -> dict[str, str]:
     threads = len(os.sched_getaffinity(0))
-    hardware, alone = compare(output, "--threads=1")
-    _, shared = compare(output, f"--threads={threads}", "--peers", "onnxruntime")
+    hardware, alone = compare(output, "--threads=1", "--seconds=0.4")
+    # After a pause, a scheduler can take tens of milliseconds to spread threads over the cores.
+    _, shared = compare(output, f"--threads={threads}", "--seconds=1", "--peers", "onnxruntime")
     bars = [
         (row.name, row.peers["onnxruntime"].speedup, "")
         for row in alone

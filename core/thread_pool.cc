@@ -7,6 +7,7 @@
 #include <chrono>
 #include <exception>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -36,14 +37,20 @@ struct Job {
   FunctionRef<void(int64_t, int64_t)> body;
   int64_t count;
   int64_t range;
-  std::atomic<int64_t> next = 0;
+  int threads;
+  std::span<std::atomic<bool>> taken;  // One for each range.
 
   std::mutex failure_mutex;
   std::exception_ptr failure;
   int64_t failure_begin = 0;
 
-  void work() {
-    for (int64_t begin = 0; (begin = next.fetch_add(range)) < count;) {
+  // Each thread starts at a share of its own, so that it finds what it touched in the last node or
+  // run in its own cache. Then it helps the others.
+  void work(int thread) {
+    const int64_t ranges = std::ssize(taken), home = ceil_div(ranges * thread, int64_t{threads});
+    for (int64_t step = 0; step < ranges; ++step) {
+      const int64_t index = (home + step) % ranges, begin = index * range;
+      if (taken[index].load() || taken[index].exchange(true)) continue;
       try {
         body(begin, std::min(begin + range, count));
       } catch (...) {
@@ -60,6 +67,8 @@ struct Job {
 
 class ThreadPool::Workers {
  public:
+  explicit Workers(int threads) : taken_(threads * kRangesPerThread) {}
+
   ~Workers() {
     stopping_ = true;
     wake();
@@ -67,13 +76,15 @@ class ThreadPool::Workers {
   }
 
   // False where the workers have another job.
-  bool try_run(Job& job, int workers) {
+  bool try_run(Job& job) {
     Job* idle = nullptr;
     if (!owner_.compare_exchange_strong(idle, &job)) return false;
-    start(workers);
+    start(job.threads - 1);
+    job.taken = std::span(taken_).first(ceil_div(job.count, job.range));
+    for (std::atomic<bool>& flag : job.taken) flag.store(false, std::memory_order_relaxed);
     open_job_ = &job;
     wake();
-    job.work();
+    job.work(0);
     open_job_ = nullptr;
     for (uint32_t inside = 0; (inside = inside_.load()) != 0;) await_change(inside_, inside);
     owner_ = nullptr;
@@ -84,7 +95,8 @@ class ThreadPool::Workers {
   // A thread that the system refuses only makes the job slower.
   void start(int workers) noexcept {
     try {
-      while (std::ssize(threads_) < workers) threads_.emplace_back([this] { serve(); });
+      while (std::ssize(threads_) < workers)
+        threads_.emplace_back(&Workers::serve, this, static_cast<int>(threads_.size()) + 1);
     } catch (const std::exception&) {
       return;
     }
@@ -95,16 +107,17 @@ class ThreadPool::Workers {
     generation_.notify_all();
   }
 
-  void serve() {
+  void serve(int thread) {
     for (uint32_t seen = generation_; !stopping_; seen = generation_) {
       ++inside_;
-      if (Job* job = open_job_) job->work();
+      if (Job* job = open_job_) job->work(thread);
       if (--inside_ == 0) inside_.notify_all();
       await_change(generation_, seen);
     }
   }
 
   std::vector<std::thread> threads_;
+  std::vector<std::atomic<bool>> taken_;
   std::atomic<Job*> owner_ = nullptr;
   std::atomic<Job*> open_job_ = nullptr;
   std::atomic<uint32_t> generation_ = 0;
@@ -113,7 +126,7 @@ class ThreadPool::Workers {
 };
 
 ThreadPool::ThreadPool(int threads)
-    : size_(threads > 0 ? threads : usable_cores()), workers_(std::make_unique<Workers>()) {}
+    : size_(threads > 0 ? threads : usable_cores()), workers_(std::make_unique<Workers>(size_)) {}
 
 ThreadPool::~ThreadPool() = default;
 
@@ -122,8 +135,8 @@ void ThreadPool::parallel_for(int64_t count, int64_t grain,
   if (count <= 0) return;
   grain = std::max<int64_t>(grain, 1);
   if (size_ == 1 || count <= grain) return body(0, count);
-  Job job{body, count, round_up(ceil_div(count, size_ * kRangesPerThread), grain)};
-  if (!workers_->try_run(job, size_ - 1)) return body(0, count);
+  Job job{body, count, round_up(ceil_div(count, size_ * kRangesPerThread), grain), size_};
+  if (!workers_->try_run(job)) return body(0, count);
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

@@ -24,7 +24,7 @@ constexpr int64_t kBlockLength = 1 << 14;
 
 // About a page of each row: threads that share pages spoil each other's prefetching.
 constexpr int64_t kStripColumns = 1024;
-constexpr int64_t kFewColumns = 16;
+constexpr int64_t kFewColumns = 32;
 constexpr int kRowsAtOnce = 8;
 
 template <typename T>
@@ -136,7 +136,7 @@ class CumSum {
     int64_t left = length_;
     const int64_t lead = prefetch_lead(width * sizeof(T), step * int64_t{sizeof(T)});
     // With few columns, each row would wait for its sums to come back from memory.
-    for (; width < kFewColumns && left >= kRowsAtOnce;
+    for (; width <= kFewColumns && left >= kRowsAtOnce;
          left -= kRowsAtOnce, at += kRowsAtOnce * step)
       add_rows<kRowsAtOnce>(x_ + at, y_ + at, step, width, lead, sums.data());
     for (; left > 0; --left, at += step)
@@ -162,7 +162,7 @@ class CumSum {
         hn::Store(sum, d, sums + column);
       }
     };
-    if constexpr (kRows == 1) add_vectors(hn::ScalableTag<Sum>());
+    add_vectors(hn::ScalableTag<Sum>());
     add_vectors(hn::Full128<Sum>());
     add_vectors(hn::CappedTag<Sum, 1>());
   }

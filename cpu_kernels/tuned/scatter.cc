@@ -68,12 +68,7 @@ void scatter_by_owners(const RowFinder& finder, const ScatterTarget& target, int
 void copy_in_parallel(const Tensor& from, Tensor& to, CpuContext& context) {
   const int64_t size = dtype_size(from.type());
   context.threads().parallel_for(from.size(), grain_for(size), [&](int64_t begin, int64_t end) {
-    if (from.type() == DType::kString || from.bytes() < kMinPrefetchedBytes ||
-        (end - begin) * size < kCacheLineBytes)
-      return copy_elements(from, begin, to, begin, end - begin);
-    copy_prefetching(static_cast<std::byte*>(to.mutable_data()) + begin * size,
-                     static_cast<const std::byte*>(from.data()) + begin * size,
-                     (end - begin) * size, kPrefetchDistance);
+    copy_elements(from, begin, to, begin, end - begin);
   });
 }
 
