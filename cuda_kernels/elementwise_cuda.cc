@@ -13,6 +13,9 @@ using namespace elementwise;
 // Rereading a broadcast operand then adds under a tenth to a thread's bytes.
 constexpr int64_t kLongestRun = 16;
 
+// There a thread first reads up to eight times as much of the row as one vector stores.
+constexpr int64_t kLongestOuterRun = 64;
+
 // A row that repeats fewer times is not worth a team of its own width.
 constexpr int64_t kFewestRows = 4;
 
@@ -20,9 +23,9 @@ constexpr int64_t kMaxThreads = 1 << 29;
 constexpr int64_t kBlocksPerMultiprocessor = 8;
 
 // In rising order of work for each vector. A launch is named for its costliest operand.
-enum class Regime { kDense, kScalar, kRow, kColumn, kGeneral };
-constexpr const char* kNames[] = {"elementwise_dense", "elementwise_scalar", "elementwise_row",
-                                  "elementwise_column", "elementwise_general"};
+enum class Regime { kDense, kScalar, kRow, kColumn, kGeneral, kOuter };
+constexpr const char* kNames[] = {"elementwise_dense",  "elementwise_scalar",  "elementwise_row",
+                                  "elementwise_column", "elementwise_general", "elementwise_outer"};
 
 Kernel kernel_for(int signature) {
   for (const auto find : {streaming_kernel, unary_kernel})
@@ -100,6 +103,16 @@ Regime settle(Access& access, const Axes& axes, int64_t step) {
   return (access.axes & 1) == 0 ? Regime::kColumn : Regime::kGeneral;
 }
 
+// Whether two operands are a row and a column, and large enough for teams that span the row.
+bool is_outer(const std::vector<BroadcastAxis>& merged, const Axes& axes) {
+  if (axes.rank != 2 || axes.count < 0 || axes.has_divisors == 0) return false;
+  const BroadcastAxis &across = merged[0], &down = merged[1];
+  const int64_t width = across.length.value(), vectors = ceil_div(axes.count, kVectorBytes);
+  return across.moves(0) != across.moves(1) && down.moves(0) == across.moves(1) &&
+         down.moves(1) == across.moves(0) && width >= kVectorBytes && width <= kMaxThreads &&
+         team_spanning(width, kVectorBytes, vectors) * kFewestRows <= vectors;
+}
+
 }  // namespace
 
 void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> operands,
@@ -107,9 +120,12 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   const int64_t most = capacity(plan.shape);
   if (most == 0) return;
   Job job{.signature = index_of(signature_of(plan)), .params = plan.params};
-  const Kernel kernel = kernel_for(job.signature);
   const std::vector<BroadcastAxis> merged = merged_axes(plan);
   job.axes = describe_axes(merged, most, recorder);
+  const Kernel outer = outer_kernel(job.signature);
+  const bool by_outer =
+      outer.function != nullptr && is_outer(merged, job.axes) && result.alignment() >= kVectorBytes;
+  const Kernel kernel = by_outer ? outer : kernel_for(job.signature);
   job.result_aligned = is_aligned(result, plan.type, kernel.lanes);
 
   DeviceRef refs[kMaxOperands];
@@ -121,13 +137,15 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   }
   const int64_t vectors = ceil_div(most, kernel.lanes);
   const int64_t team = choose_team(job.axes, accesses, kernel.lanes, vectors);
-  Regime regime = Regime::kDense;
+  Regime regime = by_outer ? Regime::kOuter : Regime::kDense;
   for (Access& access : accesses)
     regime = std::max(regime, settle(access, job.axes, team * kernel.lanes));
 
   // A small result is spread over as many threads as it has vectors, for latency's sake.
   const int64_t wanted = vectors / std::max<int64_t>(1, recorder.tuning("elementwise_min_threads"));
-  const int64_t longest = regime == Regime::kDense ? kernel.batch : kLongestRun;
+  const int64_t longest = regime == Regime::kDense ? kernel.batch
+                          : by_outer               ? kLongestOuterRun
+                                                   : kLongestRun;
   const int64_t run =
       std::max(std::clamp<int64_t>(wanted, 1, longest), ceil_div(vectors, kMaxThreads));
   job.team = Divisor<uint32_t>(team);

@@ -161,8 +161,9 @@ __device__ __forceinline__ void map_vectors(const Job& job, Run run, const void*
   }
 }
 
+// Without a block count, ptxas spills a few registers to fit one block more.
 template <int kGroup>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     map_elements(const __grid_constant__ Job job, Run run, const void* __restrict__ a,
                  const void* __restrict__ b, const void* __restrict__ c,
                  void* __restrict__ result) {

@@ -114,7 +114,8 @@ WINNOW_HOST_DEVICE Wide<T> pool_roi_bin(const RoiAlignPlan& plan, const T* plane
                               : result + (a + b + c + d);
     }
   }
-  return plan.takes_max ? result : result / (down.count * across.count);
+  // fmax may give either of two zeros. Adding 0 makes it the positive one on every device.
+  return plan.takes_max ? result + Real(0) : result / (down.count * across.count);
 }
 
 }  // namespace winnow

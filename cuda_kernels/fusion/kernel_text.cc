@@ -110,10 +110,11 @@ void KernelText::close(const char* tail) {
   scopes_.pop_back();
 }
 
+// Without a block count, ptxas spills a few registers to fit one block more.
 std::string KernelText::source(int block_threads) const {
   return fmt::format(
       "#include \"cuda_kernels/fusion/prelude.cuh\"\nnamespace winnow {{\n"
-      "extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}{}}}\n}}\n",
+      "extern \"C\" __global__ void __launch_bounds__({}, 1) {}({}) {{\n{}{}}}\n}}\n",
       block_threads, kEntryName, fmt::join(declarations_, ", "), sizes_, body_);
 }
 

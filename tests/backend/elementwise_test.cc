@@ -266,6 +266,33 @@ TEST(Elementwise, EachRegimeMatchesTheReferenceAroundItsBoundaries) {
   expect_regime("general", {4, 1, 12}, {5, 1});
 }
 
+TEST(Compare, TakesAColumnAgainstARowSixteenResultsAtATime) {
+  const auto expect_outer = [](bool outer, const char* name, const std::vector<Tensor>& inputs) {
+    SCOPED_TRACE(name + to_string(inputs[0].extents()) + to_string(inputs[1].extents()));
+    for (const Tuning& tuning : {kTunings[0], kTunings[1], {{"elementwise_min_threads", 1}}}) {
+      const Op op{.name = name, .tuning = tuning, .misaligned = {0, 1}};
+      EXPECT_EQ(launches_of(op, inputs).names.back() == "elementwise_outer",
+                outer && !tuning.contains("max_32_bit_span"));
+      EXPECT_TRUE(devices_agree(op, inputs));
+    }
+  };
+  const auto draw = [](DType type, const Extents& a, const Extents& b) {
+    return std::vector{random_whole(type, a, 0, 3), random_whole(type, b, 0, 3, 2)};
+  };
+  for (const DType type : {kFloat32, kFloat64, kInt32, kInt64, kUint32, kUint64})
+    for (const char* name : {"Equal", "Less", "GreaterOrEqual"}) {
+      expect_outer(true, name, {random_edges(type, {40, 1}, 1), random_edges(type, {80}, 2)});
+      expect_outer(true, name, draw(type, {1, 17}, {141, 1}));
+    }
+  expect_outer(false, "Less", draw(kInt64, {3000, 1}, {15}));
+  expect_outer(true, "Less", draw(kInt64, {3000, 1}, {16}));
+  expect_outer(true, "Less", draw(kInt64, {3001, 1}, {23}));
+  expect_outer(false, "Less", draw(kInt64, {3, 1}, {1024}));  // Too few rows for such a team.
+  expect_outer(true, "Less", draw(kInt64, {4, 1}, {1024}));
+  expect_outer(false, "Less", draw(kInt16, {300, 1}, {16}));
+  expect_outer(false, "Less", draw(kInt64, {300, 1}, {300, 16}));
+}
+
 TEST(Elementwise, BroadcastsEverySizeOfElementFromAnyAlignment) {
   const std::pair<Extents, Extents> shapes[] = {{{5, 67}, {5, 67}},
                                                 {{}, {335}},

@@ -206,6 +206,13 @@ TEST(RoiAlign, AveragesBilinearSamples) {
       {floats({1, 1, 1, 2}, {2, 3})}));
 }
 
+TEST(RoiAlign, GivesThePositiveZeroAsAMaximum) {
+  const Op op{"RoiAlign", R"(mode = "max", sampling_ratio = 1)"};
+  EXPECT_TRUE(gives(
+      op, {floats({1, 1, 2, 2}, {-0.0, -0.0, -0.0, -0.0}), floats({1, 4}, {0, 0, 2, 2}), list({0})},
+      {floats({1, 1, 1, 1}, {0})}));
+}
+
 TEST(RoiAlign, DevicesGiveTheSameBitsInEachMode) {
   for (const DType type : {kFloat, DType::kFloat16, DType::kFloat64}) {
     for (const std::string mode :

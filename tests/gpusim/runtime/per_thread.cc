@@ -23,8 +23,8 @@ auto forwarder(cudaError_t (*)(Parameters...)) {
 }  // namespace
 
 // An indirect function takes its address from a resolver, so no signature need be repeated here.
-#define GPUSIM_PER_THREAD(name)                                      \
-  extern "C" auto resolve_##name() { return forwarder<name>(name); } \
+#define GPUSIM_PER_THREAD(name)                                       \
+  extern "C" auto* resolve_##name() { return forwarder<name>(name); } \
   GPUSIM_EXPORT decltype(name) name##_ptsz __attribute__((ifunc("resolve_" #name)));
 
 GPUSIM_PER_THREAD(__cudaLaunchKernel)
