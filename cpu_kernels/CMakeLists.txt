@@ -36,3 +36,8 @@ if(WINNOW_ONEDNN)
 else()
   set_source_files_properties(tuned/onednn.cc PROPERTIES HEADER_FILE_ONLY ON)
 endif()
+
+# AddressSanitizer's frames would misalign the AVX-512 vectors that clang passes on the stack.
+file(GLOB tuned_files tuned/*.cc)
+set_property(SOURCE ${tuned_files} APPEND PROPERTY COMPILE_OPTIONS
+  "$<$<AND:$<CONFIG:Sanitize>,$<CXX_COMPILER_ID:Clang>>:-mllvm=-asan-realign-stack=64>")
