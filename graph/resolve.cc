@@ -306,10 +306,9 @@ class Resolver {
       schema->add_defaults(node);
     }
     const Rule* rule = find_rule(node);
-    if (rule == nullptr) {
-      if (!schema && Schema::newest(node.domain, node.op)) throw unsupported(node);
-      return place(std::move(call), schema, graph);
-    }
+    if (!schema && Schema::newest(node.domain, node.op) && !(rule && rule->predates_schema))
+      throw unsupported(node);
+    if (rule == nullptr) return place(std::move(call), schema, graph);
     if (!call.bodies.empty()) throw error<InvalidModel>("it takes no graph attribute");
 
     std::vector<Node> added;

@@ -19,6 +19,9 @@ struct Rule {
   void (*rewrite)(Node&, Builder&);
 
   std::string_view domain;
+
+  // Exporters wrote the op before ONNX had it. Other rules for ONNX's ops trust a schema's check.
+  bool predates_schema = false;
 };
 
 // Null where the node is in its newest spelling.

@@ -56,6 +56,13 @@ def test_an_opset_from_the_future_is_named(tmp_path):
     assert "1 to 27" in message
 
 
+@pytest.mark.parametrize("op", ["Resize", "RoiAlign", "GridSample", "DFT", "CastLike", "Scatter"])
+def test_an_op_from_a_later_opset_is_named(tmp_path, op):
+    message = SavedModel(tmp_path, graph_of(f'y = {op}("", x)'), opset=8).refusal(floats(3))
+    assert op in message
+    assert "opset 8" in message
+
+
 def test_no_prefix_of_a_model_loads(tmp_path):
     whole = SavedModel(tmp_path, graph_of("y = Add(x, w)"), w=floats(3)).path.read_bytes()
     for length in [0, 1, 2, *range(5, len(whole), 13), len(whole) - 1]:
