@@ -36,6 +36,7 @@ dependencies:
   - gtest
   - gmock
   - benchmark
+  - zstd
   - pytest
   - ruff
   - mypy

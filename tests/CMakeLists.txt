@@ -11,7 +11,8 @@ foreach(folder support core graph allocator cpu_kernels cuda_kernels backend)
   list(APPEND test_sources ${sources})
 endforeach()
 add_executable(winnow_tests ${test_sources})
-target_link_libraries(winnow_tests PRIVATE winnow_backend GTest::gmock GTest::gtest_main)
+# The shared library comes first, so that the layers supply only what it does not export.
+target_link_libraries(winnow_tests PRIVATE winnow winnow_backend GTest::gmock GTest::gtest_main)
 target_include_directories(winnow_tests SYSTEM PRIVATE
   $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 # Tests compile several times faster so, and spend their time in the library anyway.

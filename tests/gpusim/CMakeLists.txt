@@ -31,6 +31,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(gpusim_device PUBLIC -march=x86-64-v3)
 endif()
 target_compile_options(gpusim_device PUBLIC -ftree-vectorize -fno-trapping-math)
+find_package(zstd CONFIG REQUIRED)
+target_link_libraries(gpusim_device PRIVATE zstd::libzstd_shared)
 winnow_precompile(gpusim_device)
 
 # One library answers to both names, so that cuBLAS shares the runtime's streams and memory. It has
@@ -53,6 +55,7 @@ add_dependencies(gpusim gpusim_cudart)
 add_executable(gpusim_tests tests/cublas_test.cc tests/instructions_test.cc tests/kernels_test.cu)
 target_link_libraries(gpusim_tests PRIVATE CUDA::cudart CUDA::cublas GTest::gtest_main)
 target_compile_options(gpusim_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+set_target_properties(gpusim_tests PROPERTIES WINNOW_COMPRESS ON)  # So that both forms are read.
 target_link_options(gpusim_tests PRIVATE LINKER:--as-needed)  # Or the real cuBLASLt is loaded.
 add_dependencies(gpusim_tests gpusim)
 set(self_tests --max-instructions 10000000 -- $<TARGET_FILE:gpusim_tests> --gtest_brief=1)

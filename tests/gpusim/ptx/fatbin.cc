@@ -1,5 +1,7 @@
 #include "tests/gpusim/ptx/fatbin.h"
 
+#include <zstd.h>
+
 #include <cstdint>
 #include <cstring>
 
@@ -12,7 +14,8 @@ constexpr uint32_t kWrapperMagic = 0x466243b1;
 constexpr uint32_t kFatbinMagic = 0xba55ed50;
 constexpr uint32_t kElfMagic = 0x464c457f;
 constexpr uint16_t kPtxKind = 1;
-constexpr uint64_t kCompressedFlags = 0x2000 | 0x8000;  // LZ4 and Zstandard.
+constexpr uint64_t kLz4Flag = 0x2000;
+constexpr uint64_t kZstandardFlag = 0x8000;
 constexpr uint32_t kNewestArchitecture = 90;
 
 struct Wrapper {
@@ -33,10 +36,13 @@ struct Entry {
   uint16_t version;
   uint32_t header_bytes;
   uint64_t payload_bytes;
-  uint32_t unused[3];
+  uint32_t compressed_bytes;
+  uint32_t unused[2];
   uint32_t architecture;
   uint64_t name;
   uint64_t flags;
+  uint64_t reserved;
+  uint64_t expanded_bytes;
 };
 
 template <typename T>
@@ -46,7 +52,15 @@ T read(const void* at) {
   return value;
 }
 
-std::string_view find_in_fatbin(const char* fatbin) {
+std::string expand(const Entry& entry, const char* payload) {
+  std::string text(entry.expanded_bytes, '\0');
+  if (ZSTD_isError(ZSTD_decompress(text.data(), text.size(), payload, entry.compressed_bytes)))
+    throw Unsupported{"PTX that Zstandard cannot expand"};
+  text.resize(strnlen(text.data(), text.size()));
+  return text;
+}
+
+std::string find_in_fatbin(const char* fatbin) {
   const auto header = read<Header>(fatbin);
   const char* at = fatbin + header.header_bytes;
   Entry best{};
@@ -61,13 +75,14 @@ std::string_view find_in_fatbin(const char* fatbin) {
     at += entry.header_bytes + entry.payload_bytes;
   }
   if (text == nullptr) throw Unsupported{"a binary with no PTX for compute_90 or older"};
-  if (best.flags & kCompressedFlags) throw Unsupported{"compressed PTX; use nvcc --no-compress"};
+  if (best.flags & kLz4Flag) throw Unsupported{"PTX compressed with LZ4; use nvcc --no-compress"};
+  if (best.flags & kZstandardFlag) return expand(best, text);
   return {text, strnlen(text, best.payload_bytes)};
 }
 
 }  // namespace
 
-std::string_view find_ptx(const void* image) {
+std::string find_ptx(const void* image) {
   switch (read<uint32_t>(image)) {
     case kWrapperMagic:
       return find_ptx(read<Wrapper>(image).fatbin);

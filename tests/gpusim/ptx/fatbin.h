@@ -1,11 +1,11 @@
 #pragma once
 
-#include <string_view>
+#include <string>
 
 namespace gpusim::ptx {
 
 // The PTX in a code image: PTX text itself, a fat binary, or nvcc's wrapper around one. Of several,
 // the newest that an H100 can run. Throws Unsupported if there is none that can be read.
-std::string_view find_ptx(const void* image);
+std::string find_ptx(const void* image);
 
 }  // namespace gpusim::ptx
