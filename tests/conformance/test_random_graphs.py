@@ -10,7 +10,19 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from programs import BIN, execute, read_outputs
 
 
+def drop_dead_nodes(graph):
+    """Gives the names that the rest read. ONNX Runtime would fail on a dead division by zero."""
+    needed = {output.name for output in graph.output}
+    for at, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[at]
+            continue
+        needed.update(node.input, *(drop_dead_nodes(each.g) for each in node.attribute))
+    return needed
+
+
 def peer_session(model):
+    drop_dead_nodes(model.graph)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1  # With more, duplicate scatter targets race.

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <optional>
+#include <span>
 
 #include "tests/gpusim/report.h"
 
@@ -12,7 +13,7 @@ namespace {
 constexpr size_t kRememberedUses = 1024;  // Per allocation.
 
 // The first offset that two sorted lists have in common.
-std::optional<uint64_t> first_overlap(const std::vector<Range>& a, const std::vector<Range>& b) {
+std::optional<uint64_t> first_overlap(std::span<const Range> a, std::span<const Range> b) {
   for (auto x = a.begin(), y = b.begin(); x != a.end() && y != b.end();) {
     if (x->end <= y->begin) {
       ++x;
@@ -141,9 +142,10 @@ void StreamOrder::check_host_access(const Allocation& allocation, uint64_t addre
   const auto history = histories_.find(allocation.address);
   if (history == histories_.end()) return;
   const uint64_t offset = address - allocation.address;
+  const Range touched[] = {{offset, offset + 1}};  // A signal handler calls this: no allocation.
   for (const Use& use : history->second.uses) {
     const bool conflicts = writes || use.access != Access::kRead;
-    if (!conflicts || !first_overlap(use.ranges, {{offset, offset + 1}})) continue;
+    if (!conflicts || !first_overlap(use.ranges, touched)) continue;
     fault(
         format("host %s of pinned memory before the wait: offset %lu of %s, without "
                "synchronising with the %s by %s",
