@@ -105,6 +105,8 @@ void Sweep::walk(Graph& graph, const std::vector<Pass>& passes) {
 
 void Sweep::replace(const Node& origin, ValueId from, ValueId to) {
   if (from == kNoValue) return;
+  // The readers end up at the last replacement, whose constant must not be released before them.
+  while (facts(to).replacement != kNoValue) to = facts(to).replacement;
   const int readers = facts(from).uses;
   facts(from).replacement = to;
   facts(to).uses += readers;

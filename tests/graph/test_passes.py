@@ -273,3 +273,21 @@ def test_bags_report_only_the_bad_ids_that_they_hold(tmp_path, device):
     message = model.refusal(ids, ints(1, 2), floats(5), device=device)
     assert "bags" in message
     assert "99" in message
+
+
+def test_a_constant_that_an_inlined_branch_passes_on_outlives_its_readers(tmp_path):
+    model = SavedModel(
+        tmp_path,
+        """g (float[1] x) => (float[] y) <bool yes = {1}, float[1] w = {3}> {
+            c = If(yes) <
+                then_branch = t () => (a) { n = Neg(w) a = Identity(n) },
+                else_branch = e () => (b) { b = Identity(w) }>
+            p = Abs(c)
+            q = Neg(c)
+            r = Relu(c)
+            s = Sign(c)
+            y = Sum(x, c, p, q, r, s)
+        }""",
+    )
+    x = np.float32([10])
+    assert_same(model.run(x), [x + 2])
