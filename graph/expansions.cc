@@ -59,13 +59,14 @@ void rotary_embedding(const Node& node, Builder& add) {
              {{"allowzero", int64_t{1}}});
 }
 
+ValueId scalar(Builder& add, int64_t number) {
+  return add.constant(Tensor::of<int64_t>({}, {number}));
+}
+
 // 0 up to the length of an axis.
 ValueId positions(Builder& add, ValueId value, int64_t axis) {
-  const auto scalar = [&](int64_t number) {
-    return add.constant(Tensor::of<int64_t>({}, {number}));
-  };
-  const ValueId length = binary(add, "Gather", add.shape_of(value), scalar(axis));
-  return add.add("Range", DType::kInt64, {scalar(0), length, scalar(1)});
+  const ValueId length = binary(add, "Gather", add.shape_of(value), scalar(add, axis));
+  return add.add("Range", DType::kInt64, {scalar(add, 0), length, scalar(add, 1)});
 }
 
 // Conv would need the number of channels as an attribute, so this gathers each window instead.
@@ -106,6 +107,43 @@ void causal_conv(const Node& node, Builder& add) {
   add.define(node.outputs[0], "Cast", {y}, {{"to", static_cast<int64_t>(type)}});
 }
 
+// ONNX's own body squeezes a batch of one away. This takes two or three axes alike, as a list of
+// points with x first.
+void affine_grid(const Node& node, Builder& add) {
+  const ValueId theta = node.inputs[0];
+  const ValueId size = node.inputs[1];
+  const auto part = [&](ValueId list, int64_t start, int64_t end, int64_t step = 1) {
+    return slice_last_axis(add, list, add.list({start}), add.list({end}), step);
+  };
+  const ValueId sides = part(size, -1, 1, -1);
+  const ValueId rank = add.shape_of(sides);
+  const ValueId width = part(sides, 0, 1);
+  const ValueId strides = slice_last_axis(
+      add, add.concat({add.list({1}), width, binary(add, "Mul", width, part(sides, 1, 2))}),
+      add.list({0}), rank);
+  const ValueId count = add.add("ReduceProd", DType::kInt64, {sides}, {{"keepdims", int64_t{0}}});
+  const ValueId points = binary(
+      add, "Unsqueeze", add.add("Range", DType::kInt64, {scalar(add, 0), count, scalar(add, 1)}),
+      add.list({1}));
+  const ValueId index = binary(add, "Mod", binary(add, "Div", points, strides), sides);
+
+  // In half steps from the centre, over as many as reach an edge.
+  const ValueId offset = binary(add, "Sub", binary(add, "Add", index, index),
+                                binary(add, "Sub", sides, scalar(add, 1)));
+  const ValueId reach =
+      binary(add, "Max", binary(add, "Sub", sides, scalar(add, node.flag("align_corners"))),
+             scalar(add, 1));
+  const DType real = add.element(theta) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  const ValueId places = binary(add, "Div", add.cast(offset, real), add.cast(reach, real));
+  const ValueId homogeneous =
+      add.add("Pad", real, {places, add.list({0, 0, 0, 1}), add.cast(scalar(add, 1), real)});
+  const ValueId transposed = add.add("Transpose", real, {add.cast(theta, real)},
+                                     {{"perm", std::vector<int64_t>{0, 2, 1}}});
+  const ValueId grid = add.reshape(binary(add, "MatMul", homogeneous, transposed),
+                                   add.concat({part(size, 0, 1), part(size, 2, kToTheEnd), rank}));
+  add.define(node.outputs[0], "CastLike", {grid, theta});
+}
+
 }  // namespace
 
 bool expand_without_shapes(const Node& node, Builder& add) {
@@ -113,6 +151,8 @@ bool expand_without_shapes(const Node& node, Builder& add) {
     rotary_embedding(node, add);
   } else if (is_op(node, "CausalConvWithState")) {
     causal_conv(node, add);
+  } else if (is_op(node, "AffineGrid")) {
+    affine_grid(node, add);
   } else {
     return false;
   }

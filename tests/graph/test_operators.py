@@ -2,10 +2,11 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 from programs import HAS_CUDA, ROOT, winnow
-from saved_model import refusal
+from saved_model import SavedModel, floats, refusal
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +43,20 @@ def test_the_docs_page_is_current():
     page = (ROOT / "docs/operators.md").read_text()
     is_current = page == winnow("ops", "--markdown").stdout
     assert is_current, "run: build/bin/winnow ops --markdown > docs/operators.md"
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("size", [(1, 3, 5, 6), (2, 1, 1, 4), (1, 2, 3, 4, 2), (3, 1, 2, 1, 5)])
+def test_affine_grid_takes_any_batch_and_sides_of_one(tmp_path, size, align_corners):
+    batch, _, *sides = size
+    theta = floats(batch, len(sides), len(sides) + 1)
+    axes = [(2 * np.arange(side) + 1 - side) / max(side - align_corners, 1) for side in sides]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sides)], -1)
+    model = SavedModel(
+        tmp_path,
+        f"""g (float[n, r, c] theta, int64[k] size) => (float[] y) {{
+            y = AffineGrid<align_corners = {align_corners}>(theta, size) }}""",
+        opset=20,
+    )
+    (grid,) = model.run(theta, np.int64(size))
+    np.testing.assert_allclose(grid, np.einsum("...c,nrc->n...r", points, theta), atol=1e-5)
