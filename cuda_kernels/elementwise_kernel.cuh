@@ -1,4 +1,4 @@
-// The one elementwise kernel. An instance serves every signature of a family whose elements have
+// The main elementwise kernel. An instance serves every signature of a family whose elements have
 // the same sizes, and picks the op and the types for each vector with a uniform branch.
 #pragma once
 

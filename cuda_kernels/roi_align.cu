@@ -10,8 +10,9 @@ namespace {
 constexpr int kThreads = 256;
 
 // A thread for each bin, so that a warp samples neighbouring pixels of one plane.
+// Without a block count, ptxas spills a few registers to fit one block more.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     align_rois(Run run, RoiAlignPlan plan, const T* __restrict__ x, const T* __restrict__ rois,
                const int64_t* __restrict__ image_indices, T* __restrict__ y) {
   const int64_t bins = plan.bins_down * plan.bins_across;
