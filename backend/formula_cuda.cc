@@ -1,6 +1,6 @@
 #include "backend/formula.h"
-#include "cuda_kernels/elementwise.h"
-#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/elementwise/elementwise.h"
+#include "cuda_kernels/fusion/fusable.h"
 
 namespace winnow {
 

@@ -101,7 +101,8 @@ struct RunRef {
   int64_t step;
 };
 
-// What a fused kernel needs to know to take in a launcher's work; see cuda_kernels/fusable.h.
+// What a fused kernel needs to know to take in a launcher's work; see
+// cuda_kernels/fusion/fusable.h.
 struct Fusable;
 
 class Recorder {

@@ -4,7 +4,7 @@
 
 #include "backend/executor/placer.h"
 #include "core/elements.h"
-#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/fusion/fusable.h"
 
 namespace winnow {
 namespace {

@@ -1,7 +1,7 @@
 #include "backend/gpu/deliver.h"
 
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/run_values.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/layout/run_values.h"
 
 namespace winnow {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/gpu/segment.h"
-#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/fusion/fusable.h"
 
 namespace winnow {
 

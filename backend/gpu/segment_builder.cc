@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "core/errors.h"
-#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/fusion/fusable.h"
 
 namespace winnow {
 namespace {

@@ -6,8 +6,8 @@
 #include "backend/gpu/deliver.h"
 #include "backend/gpu/describe_segment.h"
 #include "core/elements.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/run_values.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/layout/run_values.h"
 
 namespace winnow {
 namespace {

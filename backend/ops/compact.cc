@@ -3,8 +3,8 @@
 
 #include "backend/op.h"
 #include "cpu_kernels/reference/indexing.h"
-#include "cuda_kernels/nonzero.h"
-#include "cuda_kernels/unique.h"
+#include "cuda_kernels/select/nonzero.h"
+#include "cuda_kernels/select/unique.h"
 
 namespace winnow {
 namespace {

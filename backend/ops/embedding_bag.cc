@@ -2,7 +2,7 @@
 #include "cpu_kernels/reference/embedding_bag.h"
 
 #include "backend/op.h"
-#include "cuda_kernels/embedding_bag.h"
+#include "cuda_kernels/indexing/embedding_bag.h"
 
 namespace winnow {
 namespace {

@@ -5,8 +5,8 @@
 #include "backend/op.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/gather.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/gather.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/indexing/gather.h"
 
 namespace winnow {
 namespace {

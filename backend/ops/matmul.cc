@@ -7,8 +7,8 @@
 #include "cpu_kernels/reference/cast.h"
 #include "cpu_kernels/reference/matmul.h"
 #include "cpu_kernels/reference/wide.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/matmul.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/nn/matmul.h"
 
 namespace winnow {
 namespace {

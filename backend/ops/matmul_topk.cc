@@ -9,9 +9,9 @@
 #include "backend/ops/topk.h"
 #include "cpu_kernels/reference/topk_merge.h"
 #include "cpu_kernels/reference/wide.h"
-#include "cuda_kernels/matmul.h"
-#include "cuda_kernels/topk.h"
-#include "cuda_kernels/topk_merge.h"
+#include "cuda_kernels/nn/matmul.h"
+#include "cuda_kernels/select/topk.h"
+#include "cuda_kernels/select/topk_merge.h"
 
 namespace winnow {
 namespace {

@@ -2,7 +2,7 @@
 #include "backend/op.h"
 #include "core/plans/topk.h"
 #include "cpu_kernels/tuned/nms.h"
-#include "cuda_kernels/nms.h"
+#include "cuda_kernels/select/nms.h"
 
 namespace winnow {
 namespace {

@@ -7,9 +7,9 @@
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/reduce.h"
 #include "cpu_kernels/tuned/normalize.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/layout.h"
-#include "cuda_kernels/normalize.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/layout/layout.h"
+#include "cuda_kernels/lines/normalize.h"
 
 namespace winnow {
 namespace {

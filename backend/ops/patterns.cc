@@ -5,8 +5,8 @@
 #include "backend/ops/layout.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/layout.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/layout.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/layout/layout.h"
 
 namespace winnow {
 namespace {

@@ -8,8 +8,8 @@
 #include "backend/ops/layout.h"
 #include "core/fault.h"
 #include "cpu_kernels/tuned/reduce.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/layout.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/layout/layout.h"
 
 namespace winnow {
 namespace {

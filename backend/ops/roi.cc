@@ -1,7 +1,7 @@
 #include "cpu_kernels/reference/roi.h"
 
 #include "backend/ops/nn/arguments.h"
-#include "cuda_kernels/roi_align.h"
+#include "cuda_kernels/nn/roi_align.h"
 
 namespace winnow {
 namespace {

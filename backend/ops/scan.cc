@@ -2,7 +2,7 @@
 #include "cpu_kernels/reference/scan.h"
 #include "backend/op.h"
 #include "cpu_kernels/tuned/scan.h"
-#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/fusion/fusable.h"
 
 namespace winnow {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/elements.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/scatter.h"
-#include "cuda_kernels/scatter.h"
+#include "cuda_kernels/indexing/scatter.h"
 
 namespace winnow {
 namespace {

@@ -6,8 +6,8 @@
 #include "backend/ops/layout.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/layout.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/layout/layout.h"
 
 namespace winnow {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/fault.h"
 #include "cpu_kernels/reference/topk.h"
 #include "cpu_kernels/tuned/topk.h"
-#include "cuda_kernels/topk.h"
+#include "cuda_kernels/select/topk.h"
 
 namespace winnow {
 

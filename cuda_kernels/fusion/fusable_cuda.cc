@@ -3,14 +3,14 @@
 
 #include "core/dispatch.h"
 #include "core/overloaded.h"
-#include "cuda_kernels/elementwise.h"
-#include "cuda_kernels/fusable.h"
-#include "cuda_kernels/gather.h"
-#include "cuda_kernels/layout.h"
-#include "cuda_kernels/normalize.h"
-#include "cuda_kernels/reduce.h"
-#include "cuda_kernels/run_values.h"
-#include "cuda_kernels/scan.h"
+#include "cuda_kernels/elementwise/elementwise.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/indexing/gather.h"
+#include "cuda_kernels/layout/layout.h"
+#include "cuda_kernels/layout/run_values.h"
+#include "cuda_kernels/lines/normalize.h"
+#include "cuda_kernels/lines/reduce.h"
+#include "cuda_kernels/lines/scan.h"
 
 namespace winnow {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cuda_kernels/fusable.h"
+#include "cuda_kernels/fusion/fusable.h"
 
 namespace winnow {
 

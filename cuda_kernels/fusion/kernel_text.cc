@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "cuda_kernels/divisor.h"
+#include "cuda_kernels/primitives/divisor.h"
 
 namespace winnow {
 

@@ -3,8 +3,8 @@
 
 #include "core/plans/pad_index.h"
 #include "core/scalar_ops.h"
-#include "cuda_kernels/divisor.h"
-#include "cuda_kernels/lines.cuh"
+#include "cuda_kernels/lines/lines.cuh"
+#include "cuda_kernels/primitives/divisor.h"
 #include "cuda_kernels/run_state.cuh"
 
 namespace winnow {

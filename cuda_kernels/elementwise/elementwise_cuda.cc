@@ -1,0 +1,161 @@
+// Chooses how threads share a result so that broadcast operands stay in registers.
+#include <algorithm>
+#include <numeric>
+
+#include "core/plans/scalar_signature.h"
+#include "cuda_kernels/elementwise/elementwise_job.h"
+
+namespace winnow {
+namespace {
+
+using namespace elementwise;
+
+// Rereading a broadcast operand then adds under a tenth to a thread's bytes.
+constexpr int64_t kLongestRun = 16;
+
+// There a thread first reads up to eight times as much of the row as one vector stores.
+constexpr int64_t kLongestOuterRun = 64;
+
+// A row that repeats fewer times is not worth a team of its own width.
+constexpr int64_t kFewestRows = 4;
+
+constexpr int64_t kMaxThreads = 1 << 29;
+constexpr int64_t kBlocksPerMultiprocessor = 8;
+
+// In rising order of work for each vector. A launch is named for its costliest operand.
+enum class Regime { kDense, kScalar, kRow, kColumn, kGeneral, kOuter };
+constexpr const char* kNames[] = {"elementwise_dense",  "elementwise_scalar",  "elementwise_row",
+                                  "elementwise_column", "elementwise_general", "elementwise_outer"};
+
+Kernel kernel_for(int signature) {
+  for (const auto find : {streaming_kernel, unary_kernel})
+    if (const Kernel kernel = find(signature); kernel.function != nullptr) return kernel;
+  return general_kernel(signature);
+}
+
+Axes describe_axes(const std::vector<BroadcastAxis>& merged, int64_t capacity,
+                   const Recorder& recorder) {
+  Axes axes{static_cast<int32_t>(merged.size()), recorder.fits_32_bits(capacity), capacity};
+  for (int k = 0; k < axes.rank; ++k) {
+    const Dim& length = axes.lengths[k] = merged[k].length;
+    if (!length.is_known()) axes.count = -1;
+    if (!length.is_known() && k + 1 < axes.rank) axes.has_divisors = 0;
+    if (axes.has_divisors != 0) axes.divisors[k] = Divisor<uint32_t>(length.capacity());
+  }
+  return axes;
+}
+
+// The elements after which an operand starts over, or 0 if it does not or only the device knows.
+int64_t period_of(const Axes& axes, unsigned along) {
+  int64_t period = 1;
+  for (int k = 0; along != 0; ++k, along >>= 1) {
+    if ((along & 1) == 0 || !axes.lengths[k].is_known()) return 0;
+    period *= axes.lengths[k].capacity();
+  }
+  return period;
+}
+
+// The fewest threads, from a warp up, whose vectors together span whole periods.
+int64_t team_spanning(int64_t period, int lanes, int64_t vectors) {
+  const int64_t least = period / std::gcd<int64_t>(period, lanes);
+  // Whole warps keep every access aligned to sectors.
+  const int64_t warps = std::lcm<int64_t>(least, kWarpSize);
+  return warps * kLongestRun <= vectors ? warps : round_up(kWarpSize, least);
+}
+
+bool is_aligned(DeviceRef ref, DType type, int lanes) {
+  return ref.alignment() >= dtype_size(type) * lanes;
+}
+
+Access describe_access(const std::vector<BroadcastAxis>& merged, int operand, bool aligned) {
+  Access access{0, Pattern::kLocated, aligned};
+  for (std::size_t k = 0; k < merged.size(); ++k)
+    if (merged[k].moves(operand)) access.axes |= 1u << k;
+  return access;
+}
+
+// The team that holds the most operands in registers. Periods nest, so the longest serves all.
+int64_t choose_team(const Axes& axes, std::span<const Access> operands, int lanes,
+                    int64_t vectors) {
+  int64_t team = kWarpSize, longest = 1;
+  for (const Access& access : operands) {
+    const int64_t period = period_of(axes, access.axes);
+    if (period <= longest || period > kMaxThreads) continue;
+    const int64_t spanning = team_spanning(period, lanes, vectors);
+    if (spanning * kFewestRows > vectors) continue;
+    team = spanning;
+    longest = period;
+  }
+  return team;
+}
+
+// Sets the pattern, given the elements from one of a thread's vectors to the next.
+Regime settle(Access& access, const Axes& axes, int64_t step) {
+  const unsigned all_axes = (1u << axes.rank) - 1;
+  if (access.axes == all_axes && access.aligned != 0) {
+    access.pattern = Pattern::kDense;
+    return Regime::kDense;
+  }
+  if (const int64_t period = period_of(axes, access.axes); period != 0 && step % period == 0) {
+    access.pattern = Pattern::kFixed;
+    return period == 1 ? Regime::kScalar : Regime::kRow;
+  }
+  return (access.axes & 1) == 0 ? Regime::kColumn : Regime::kGeneral;
+}
+
+// Whether two operands are a row and a column, and large enough for teams that span the row.
+bool is_outer(const std::vector<BroadcastAxis>& merged, const Axes& axes) {
+  if (axes.rank != 2 || axes.count < 0 || axes.has_divisors == 0) return false;
+  const BroadcastAxis &across = merged[0], &down = merged[1];
+  const int64_t width = across.length.value(), vectors = ceil_div(axes.count, kVectorBytes);
+  return across.moves(0) != across.moves(1) && down.moves(0) == across.moves(1) &&
+         down.moves(1) == across.moves(0) && width >= kVectorBytes && width <= kMaxThreads &&
+         team_spanning(width, kVectorBytes, vectors) * kFewestRows <= vectors;
+}
+
+}  // namespace
+
+void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> operands,
+                        DeviceRef result, Recorder& recorder) {
+  const int64_t most = capacity(plan.shape);
+  if (most == 0) return;
+  Job job{.signature = index_of(signature_of(plan)), .params = plan.params};
+  const std::vector<BroadcastAxis> merged = merged_axes(plan);
+  job.axes = describe_axes(merged, most, recorder);
+  const Kernel outer = outer_kernel(job.signature);
+  const bool by_outer =
+      outer.function != nullptr && is_outer(merged, job.axes) && result.alignment() >= kVectorBytes;
+  const Kernel kernel = by_outer ? outer : kernel_for(job.signature);
+  job.result_aligned = is_aligned(result, plan.type, kernel.lanes);
+
+  DeviceRef refs[kMaxOperands];
+  const std::span<Access> accesses(job.operands, operands.size());
+  for (int k = 0; k < std::ssize(operands); ++k) {
+    refs[k] = operands[k];
+    accesses[k] =
+        describe_access(merged, k, is_aligned(refs[k], plan.operands[k].type, kernel.lanes));
+  }
+  const int64_t vectors = ceil_div(most, kernel.lanes);
+  const int64_t team = choose_team(job.axes, accesses, kernel.lanes, vectors);
+  Regime regime = by_outer ? Regime::kOuter : Regime::kDense;
+  for (Access& access : accesses)
+    regime = std::max(regime, settle(access, job.axes, team * kernel.lanes));
+
+  // A small result is spread over as many threads as it has vectors, for latency's sake.
+  const int64_t wanted = vectors / std::max<int64_t>(1, recorder.tuning("elementwise_min_threads"));
+  const int64_t longest = regime == Regime::kDense ? kernel.batch
+                          : by_outer               ? kLongestOuterRun
+                                                   : kLongestRun;
+  const int64_t run =
+      std::max(std::clamp<int64_t>(wanted, 1, longest), ceil_div(vectors, kMaxThreads));
+  job.team = Divisor<uint32_t>(team);
+  job.vectors_per_thread = static_cast<int32_t>(run);
+
+  int64_t blocks = ceil_div(ceil_div(vectors, team * run) * team, kThreads);
+  if (job.axes.count < 0)
+    blocks = std::min(blocks, recorder.device().multiprocessors * kBlocksPerMultiprocessor);
+  recorder.launch(kNames[static_cast<int>(regime)], kernel.function, {blocks, kThreads}, job,
+                  recorder.run(), refs[0], refs[1], refs[2], result);
+}
+
+}  // namespace winnow

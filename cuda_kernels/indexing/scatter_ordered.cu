@@ -1,0 +1,241 @@
+// Scatters that sort their updates by row, and so can apply them in order.
+#include "core/dispatch.h"
+#include "cuda_kernels/indexing/scatter_fold.cuh"
+#include "cuda_kernels/primitives/radix_sort.h"
+
+namespace winnow::indexing {
+namespace {
+
+constexpr int kOwnerThreads = 512;
+constexpr int kOwnerRound = kOwnerThreads * kItemsPerThread;
+constexpr int kOwnedCapacity = 2 * kOwnerRound;
+
+// A block owns some rows, and of those a band of bytes.
+struct Ownership {
+  Dim data_rows;
+  Dim row_bytes;
+  int64_t band_bytes;
+  uint32_t owners;          // The blocks of each band.
+  int32_t copy_unit_bytes;  // For the copy of the data.
+  int64_t all_or_nothing;
+};
+
+// Sorted (row, item) words in shared memory.
+struct OwnedUpdates {
+  const uint64_t* words;
+  uint32_t count;
+
+  __device__ uint64_t row(uint32_t place) const {
+    return place < count ? words[place] >> kOwnedItemBits : kNoRow;
+  }
+  __device__ uint32_t item(uint32_t place) const {
+    return words[place] & ((1u << kOwnedItemBits) - 1);
+  }
+};
+
+// A bitonic network whose comparisons all point one way, so that the count may be any number.
+__device__ void sort_words(uint64_t* words, uint32_t count) {
+  for (uint32_t half = 1; half < count; half *= 2) {
+    for (uint32_t stride = half; stride > 0; stride /= 2) {
+      for (uint32_t pair = threadIdx.x; pair < count; pair += kOwnerThreads) {
+        const uint32_t low = 2 * pair - (pair & (stride - 1));
+        const uint32_t high = low ^ (stride == half ? 2 * half - 1 : stride);
+        if (high >= count) continue;
+        const uint64_t a = words[low], b = words[high];
+        words[low] = ::min(a, b);
+        words[high] = ::max(a, b);
+      }
+      __syncthreads();
+    }
+  }
+}
+
+template <typename Unit>
+__device__ void copy_band(const uint8_t* data, uint64_t first_row, uint64_t rows,
+                          const FoldShare& share) {
+  const uint64_t columns = share.band_bytes / sizeof(Unit), pitch = share.row_bytes / sizeof(Unit);
+  const Unit* from = reinterpret_cast<const Unit*>(data) + first_row * pitch;
+  Unit* to = reinterpret_cast<Unit*>(share.output) + first_row * pitch;
+  const auto copy = [&](uint64_t first, uint64_t units) {
+#pragma unroll 4
+    for (uint64_t at = first + threadIdx.x; at < first + units; at += kOwnerThreads)
+      to[at] = __ldg(from + at);
+  };
+  if (columns == pitch) return copy(0, rows * pitch);
+  for (uint64_t row = 0; row < rows; ++row) copy(row * pitch, columns);
+}
+
+// Each block reads every index, collects the updates to its own rows, sorts them and folds them,
+// so blocks never meet. With `data` to copy it owns a range of rows, and otherwise a hashed set.
+__global__ void __launch_bounds__(kOwnerThreads)
+    fold_owned(Run run, RowLocator<uint64_t> locator, Ownership ownership, FoldKind kind,
+               const uint8_t* data, const void* indices, const uint8_t* updates, uint8_t* output) {
+  __shared__ uint64_t words[kOwnedCapacity];
+  __shared__ uint32_t collected;
+  const uint32_t owner = blockIdx.x % ownership.owners;
+  const int64_t band = blockIdx.x / ownership.owners * ownership.band_bytes;
+  const int64_t row_bytes = run.size(ownership.row_bytes);
+  if (band > 0 && band >= row_bytes) return;
+  const FoldShare share{
+      updates + band,      output + band,
+      uint64_t(row_bytes), uint64_t(::min(ownership.band_bytes, row_bytes - band)),
+      threadIdx.x,         kOwnerThreads};
+
+  const uint64_t all_rows = run.size(ownership.data_rows);
+  const uint64_t range = ceil_div(all_rows, ownership.owners);
+  const uint64_t first_row = ::min(owner * range, all_rows),
+                 rows = ::min(range, all_rows - first_row);
+  if (data != nullptr)
+    with_unit(ownership.copy_unit_bytes,
+              [&]<typename Unit>() { copy_band<Unit>(data + band, first_row, rows, share); });
+  const auto collect = [&](uint64_t item, uint64_t row) {
+    const bool owned = data != nullptr ? row - first_row < rows
+                                       : row != kNoRow && bucket_of(row, ownership.owners) == owner;
+    if (owned) words[atomicAdd(&collected, 1)] = row << kOwnedItemBits | item;
+  };
+
+  const uint64_t items = run.size(locator.items);
+  if (ownership.all_or_nothing) {
+    bool failed = threadIdx.x == 0 && has_failed(run);
+    for_each_item<uint64_t>(run, locator, indices, 0, items, threadIdx.x, kOwnerThreads,
+                            [&](uint64_t, uint64_t row) { failed |= row == kNoRow; });
+    if (__syncthreads_or(failed)) return;
+  }
+  for (uint64_t first = 0; first < items;) {
+    if (threadIdx.x == 0) collected = 0;
+    uint32_t count = 0;
+    for (; first < items && count + kOwnerRound <= kOwnedCapacity; first += kOwnerRound) {
+      __syncthreads();
+      for_each_item<uint64_t>(run, locator, indices, first, ::min(first + kOwnerRound, items),
+                              threadIdx.x, kOwnerThreads, collect);
+      __syncthreads();
+      count = collected;
+    }
+    sort_words(words, count);
+    fold_runs(kind, OwnedUpdates{words, count}, share);
+    __syncthreads();
+  }
+}
+
+// The device-wide sort's result. A bad index has the key `bad_row`, which sorts last.
+struct SortedUpdates {
+  const uint64_t* rows;
+  const uint32_t* items;
+  uint64_t bad_row;
+  uint32_t count;
+
+  __device__ uint64_t row(uint32_t place) const {
+    const uint64_t key = place < count ? __ldg(rows + place) : bad_row;
+    return key == bad_row ? kNoRow : key;
+  }
+  __device__ uint32_t item(uint32_t place) const { return __ldg(items + place); }
+};
+
+template <typename Index>
+__global__ void __launch_bounds__(kThreads)
+    list_rows(Run run, RowLocator<Index> locator, uint64_t bad_row, SideCopy copy, const void* data,
+              const void* indices, void* output, uint64_t* rows) {
+  for_each_item(run, locator, indices, [&](Index item, Index row) {
+    rows[item] = row == kNowhere<Index> ? bad_row : row;
+  });
+  copy.across_grid(run, data, output);
+}
+
+constexpr int kFoldBlocksPerMultiprocessor = 2;
+
+__global__ void __launch_bounds__(kThreads, kFoldBlocksPerMultiprocessor)
+    fold_sorted(Run run, Dim count, Dim row_bytes, uint64_t bad_row, FoldKind kind,
+                const uint64_t* rows, const uint32_t* items, const uint8_t* updates,
+                uint8_t* output) {
+  const uint64_t bytes = run.size(row_bytes);
+  fold_runs(
+      kind, SortedUpdates{rows, items, bad_row, uint32_t(run.size(count))},
+      {updates, output, bytes, bytes, thread_in_grid<uint32_t>(), threads_in_grid<uint32_t>()});
+}
+
+DType unsigned_type(int bytes) {
+  if (bytes <= 2) return bytes == 1 ? DType::kUint8 : DType::kUint16;
+  return bytes == 4 ? DType::kUint32 : DType::kUint64;
+}
+
+// `widest` is the widest unit that the rows allow.
+FoldKind fold_kind(const ScatterPlan& plan, int widest) {
+  using enum ScatterReduction;
+  const DType type = plan.rows.type;
+  FoldKind kind{plan.reduction, dtype_size(type), type};
+  const bool has_vector_sum = is_one_of(Types<float, Half, BFloat16>{}, type);
+  if (plan.reduction == kNone ||
+      (plan.reduction == kAdd && has_vector_sum && widest == kVectorBytes))
+    kind.unit_bytes = widest;
+  if (type == DType::kBool && plan.reduction == kAdd) kind.reduction = kMax;
+  if (type == DType::kBool || is_one_of(IntegerTypes{}, type))
+    kind.type = unsigned_type(dtype_size(type));
+  kind.flips_sign =
+      is_one_of(SignedTypes{}, type) && (plan.reduction == kMin || plan.reduction == kMax);
+  return kind;
+}
+
+// Enough blocks that each has little to sort and to move, but no more than run at once.
+Ownership share_out(const IndexPlan& plan, const ScatterBuffers& buffers,
+                    const Recorder& recorder) {
+  constexpr int64_t kItemsPerOwner = 128, kBytesPerBlock = 32 << 10, kMinBandBytes = 2 << 10;
+  const RowLayout layout(plan, {buffers.data, buffers.output}, recorder);
+  const int64_t row_bytes = layout.row_bytes.capacity(), items = plan.items.capacity();
+  const int64_t rows = plan.data_rows.capacity();
+  const int64_t moved_rows = buffers.in_place() ? items : std::max(items, rows);
+  const int64_t blocks = std::clamp<int64_t>(
+      std::max(ceil_div(items, kItemsPerOwner), ceil_div(moved_rows * row_bytes, kBytesPerBlock)),
+      1, recorder.device().multiprocessors);
+  // Bands share the work evenly wherever the updates fall, but a copy wants long ones.
+  const int64_t least_band = buffers.in_place() ? kMinBandBytes : kBytesPerBlock;
+  const int64_t bands = std::clamp<int64_t>(row_bytes / least_band, 1, blocks);
+  return {.data_rows = plan.data_rows,
+          .row_bytes = layout.row_bytes,
+          .band_bytes = round_up(std::max<int64_t>(ceil_div(row_bytes, bands), 1), kVectorBytes),
+          .owners = static_cast<uint32_t>(blocks / bands),
+          .copy_unit_bytes = layout.unit_bytes,
+          .all_or_nothing = buffers.all_or_nothing};
+}
+
+}  // namespace
+
+void scatter_by_owners(const ScatterPlan& plan, ScatterBuffers buffers, Recorder& recorder) {
+  if (data_bytes(plan.rows).capacity() > recorder.tuning("scatter_max_owned_copy_bytes"))
+    copy_data_first(plan.rows, buffers, recorder);
+  const Ownership ownership = share_out(plan.rows, buffers, recorder);
+  const int64_t bands =
+      std::max<int64_t>(ceil_div(ownership.row_bytes.capacity(), ownership.band_bytes), 1);
+  const int widest = widest_unit(ownership.row_bytes, {buffers.updates, buffers.output});
+  recorder.launch("scatter_owned", fold_owned, {bands * ownership.owners, kOwnerThreads},
+                  recorder.run(), RowLocator<uint64_t>(plan.rows), ownership,
+                  fold_kind(plan, widest), buffers.in_place() ? DeviceRef{} : buffers.data,
+                  buffers.indices, buffers.updates, buffers.output);
+}
+
+void scatter_by_sorting(const ScatterPlan& plan, const ScatterBuffers& buffers,
+                        Recorder& recorder) {
+  const RowLayout layout(plan.rows, {buffers.updates, buffers.output}, recorder);
+  const int64_t items = plan.rows.items.capacity(), bad_row = plan.rows.data_rows.capacity();
+  const DeviceRef rows = recorder.scratch(items * sizeof(uint64_t));
+  const SideCopy copy(plan.rows, buffers, recorder);
+  with_index(layout.narrow, [&]<typename Index>() {
+    recorder.launch("scatter_list_rows", list_rows<Index>,
+                    grid_for(std::max(items, copy.vectors()), kItemsPerThread, recorder),
+                    recorder.run(), RowLocator<Index>(plan.rows, buffers.all_or_nothing), bad_row,
+                    copy, buffers.data, buffers.indices, buffers.output, rows);
+  });
+  const SortPairs sorted = launch_radix_sort(
+      {.count = plan.rows.items, .end_bit = bits_for(bad_row)}, {.keys = rows}, recorder);
+
+  // The fold judges what a long run is by the work that each thread has, so all must be resident.
+  const FoldKind kind = fold_kind(plan, layout.unit_bytes);
+  const int64_t units = items * (layout.row_bytes.capacity() / kind.unit_bytes);
+  const int64_t resident =
+      int64_t{recorder.device().multiprocessors} * kFoldBlocksPerMultiprocessor;
+  recorder.launch("scatter_fold", fold_sorted,
+                  {std::min(ceil_div(units, kThreads), resident), kThreads}, recorder.run(),
+                  plan.rows.items, layout.row_bytes, bad_row, kind, sorted.keys, sorted.values,
+                  buffers.updates, buffers.output);
+}
+
+}  // namespace winnow::indexing

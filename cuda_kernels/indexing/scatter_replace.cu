@@ -1,0 +1,231 @@
+// Scatters with no reduction. Of the updates to one row, only the last is written.
+#include "cuda_kernels/indexing/scatter_regimes.cuh"
+
+namespace winnow::indexing {
+namespace {
+
+// Finds each row's last update through a table of (row + 1, item) words that starts as zeros. It
+// is indexed by row where that is no larger, and is otherwise a hash table at most half full.
+struct Claims {
+  using Word = unsigned long long;
+
+  uint32_t slots = 0;
+  uint32_t item_bits = 0;
+  uint32_t hashed = 0;
+
+  __device__ void claim(Word* table, uint64_t row, uint64_t item) const {
+    const Word mine = word(row, item);
+    uint32_t slot = home(row);
+    for (; hashed; slot = next(slot)) {
+      const Word held = atomicCAS(table + slot, 0, mine);
+      if (held == 0) return;
+      if (same_row(held, mine)) break;
+    }
+    atomicMax(table + slot, mine);
+  }
+
+  // `held` is the word in the row's home slot.
+  __device__ bool has_won(const Word* table, Word held, uint64_t row, uint64_t item) const {
+    const Word mine = word(row, item);
+    for (uint32_t slot = home(row); !same_row(held, mine); held = table[slot]) slot = next(slot);
+    return held == mine;
+  }
+
+  __device__ uint32_t home(uint64_t row) const { return hashed ? bucket_of(row, slots) : row; }
+
+ private:
+  __device__ Word word(uint64_t row, uint64_t item) const { return (row + 1) << item_bits | item; }
+  __device__ bool same_row(Word a, Word b) const { return (a ^ b) >> item_bits == 0; }
+  __device__ uint32_t next(uint32_t slot) const { return slot + 1 == slots ? 0 : slot + 1; }
+};
+
+template <typename Index>
+__global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
+    claim_rows(Run run, RowLocator<Index> locator, Claims claims, SideCopy copy, const void* data,
+               const void* indices, void* output, Claims::Word* table) {
+  for_each_item(run, locator, indices, [&](Index item, Index row) {
+    if (row != kNowhere<Index>) claims.claim(table, row, item);
+  });
+  copy.across_grid(run, data, output);
+}
+
+// The gather of rows, reversed. With no table, every update is written.
+template <typename Unit, typename Index>
+__global__ void __launch_bounds__(kThreads, kMinBlocks<Unit, Index>)
+    write_rows(Run run, RowLocator<Index> locator, UnitWalk<Index> walk, Claims claims,
+               const Claims::Word* __restrict__ table, const void* indices,
+               const Unit* __restrict__ updates, Unit* __restrict__ output) {
+  constexpr int kUnits = kUnitsPerThread<Unit>;
+  const Index units = run.size(locator.items) * run.size(walk.row_units.size);
+  if (units == 0) return locator.check_indices(run, indices);
+
+  const auto winning_rows = [&]<int N>(const Index(&items)[N], Index(&rows)[N]) {
+    locator.locate(run, indices, items, rows);
+    if (table == nullptr) return;
+    Claims::Word held[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      held[i] = rows[i] == kNowhere<Index> ? 0 : table[claims.home(rows[i])];
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      if (rows[i] != kNowhere<Index> && !claims.has_won(table, held[i], rows[i], items[i]))
+        rows[i] = kNowhere<Index>;
+  };
+  walk.template for_each_share<kUnits>(
+      run, units, winning_rows, [&](Index first, const Index(&offsets)[kUnits]) {
+        Unit values[kUnits];
+#pragma unroll
+        for (int i = 0; i < kUnits; ++i)
+          values[i] =
+              offsets[i] == kNowhere<Index> ? Unit{} : __ldg(updates + first + i * kWarpSize);
+#pragma unroll
+        for (int i = 0; i < kUnits; ++i)
+          if (offsets[i] != kNowhere<Index>) output[offsets[i]] = values[i];
+      });
+}
+
+void launch_write_rows(const char* name, const IndexPlan& plan, const ScatterBuffers& buffers,
+                       Claims claims, DeviceRef table, Recorder& recorder) {
+  const RowLayout layout(plan, {buffers.updates, buffers.output}, recorder);
+  with_unit(layout.unit_bytes, [&]<typename Unit>() {
+    with_index(layout.narrow, [&]<typename Index>() {
+      recorder.launch(name, write_rows<Unit, Index>,
+                      grid_for(layout.work, kUnitsPerThread<Unit>, recorder), recorder.run(),
+                      RowLocator<Index>(plan, buffers.all_or_nothing), layout.walk<Index>(), claims,
+                      table, buffers.indices, buffers.updates, buffers.output);
+    });
+  });
+}
+
+constexpr int kTileThreads = 1024;
+
+// Each slab's rows are cut into tiles, one for a block.
+struct Tiling {
+  Dim slabs;
+  Dim items_per_slab;
+  Dim rows_per_slab;
+  int64_t tile_rows;
+  int64_t tiles_per_slab;
+
+  Tiling(const IndexPlan& plan, const Recorder& recorder)
+      : slabs(plan.slabs), items_per_slab(plan.items_per_slab), rows_per_slab(plan.rows_per_slab) {
+    constexpr int64_t kMinTileBytes = 16 << 10;
+    const int64_t rows = rows_per_slab.capacity();
+    const int64_t bytes = rows * plan.row_elements.capacity() * dtype_size(plan.type);
+    const int64_t most_rows =
+        std::clamp<int64_t>(recorder.tuning("scatter_max_tile_rows"), 1,
+                            recorder.device().max_shared_bytes / sizeof(uint32_t));
+    const int64_t to_fill_device =
+        std::min(recorder.device().multiprocessors / std::max<int64_t>(slabs.capacity(), 1),
+                 bytes / kMinTileBytes);
+    const int64_t tiles = std::max({ceil_div(rows, most_rows), to_fill_device, int64_t{1}});
+    tile_rows = std::max<int64_t>(ceil_div(rows, tiles), 1);
+    tiles_per_slab = std::max<int64_t>(ceil_div(rows, tile_rows), 1);
+  }
+
+  int64_t blocks() const { return slabs.capacity() * tiles_per_slab; }
+};
+
+// A block reads all of its slab's indices, keeps its tile's winners in shared memory, and then
+// writes the tile in order. `data` is null where the output is the data already.
+template <typename Unit>
+__global__ void __launch_bounds__(kTileThreads)
+    write_tiles(Run run, RowLocator<uint32_t> locator, Tiling tiling, Radix<uint32_t> row_units,
+                const Unit* __restrict__ data, const void* indices,
+                const Unit* __restrict__ updates, Unit* __restrict__ output) {
+  extern __shared__ uint32_t winners[];  // Item + 1, or 0 for none.
+  const uint32_t slab = blockIdx.x / uint32_t(tiling.tiles_per_slab);
+  const uint32_t skipped = blockIdx.x % uint32_t(tiling.tiles_per_slab) * tiling.tile_rows;
+  const uint32_t length = run.size(tiling.rows_per_slab), count = run.size(tiling.items_per_slab);
+  // A slab of no rows still has indices to check.
+  if (slab >= run.size(tiling.slabs) || (skipped > 0 && skipped >= length)) return;
+  const uint32_t first_row = slab * length + skipped;
+  const uint32_t rows = ::min(uint32_t(tiling.tile_rows), length - skipped);
+
+  for (uint32_t row = threadIdx.x; row < rows; row += kTileThreads) winners[row] = 0;
+  __syncthreads();
+  for_each_item<uint32_t>(run, locator, indices, slab * count, (slab + 1) * count, threadIdx.x,
+                          kTileThreads, [&](uint32_t item, uint32_t row) {
+                            if (row - first_row < rows)
+                              atomicMax(&winners[row - first_row], item + 1);
+                          });
+  __syncthreads();
+
+  constexpr int kUnits = 4;
+  const uint32_t width = run.size(row_units.size), units = rows * width, origin = first_row * width;
+  for (uint32_t first = threadIdx.x; first < units; first += kTileThreads * kUnits) {
+    uint32_t at[kUnits], tile_rows[kUnits], columns[kUnits];
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) at[i] = first + i * kTileThreads;
+    row_units.divide(run, at, tile_rows, columns);
+    Unit values[kUnits] = {};
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      const uint32_t winner = at[i] < units ? winners[tile_rows[i]] : 0;
+      if (winner == 0 && data == nullptr) at[i] = units;
+      if (at[i] < units)
+        values[i] = __ldg(winner != 0 ? updates + ((winner - 1) * width + columns[i])
+                                      : data + (origin + at[i]));
+    }
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i)
+      if (at[i] < units) output[origin + at[i]] = values[i];
+  }
+}
+
+}  // namespace
+
+void scatter_distinct(const IndexPlan& plan, ScatterBuffers buffers, Recorder& recorder) {
+  copy_data_first(plan, buffers, recorder);
+  launch_write_rows("scatter_distinct", plan, buffers, {}, {}, recorder);
+}
+
+bool suits_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, const Recorder& recorder) {
+  if (!RowLayout(plan, {buffers.data, buffers.updates, buffers.output}, recorder).narrow)
+    return false;
+  // Tiles visit every row, which an update in place should not where few rows change.
+  const int64_t ratio = recorder.tuning("scatter_tile_scan_ratio");
+  if (buffers.in_place() && plan.data_rows.capacity() > ratio * plan.items.capacity()) return false;
+  const Tiling tiling(plan, recorder);
+  const int64_t scan = plan.items_per_slab.capacity();
+  const bool is_one_wave = tiling.blocks() <= recorder.device().multiprocessors;
+  if (is_one_wave && scan <= recorder.tuning("scatter_max_tile_scan")) return true;
+  // Shorter tiles would leave most of a block's threads idle.
+  return scan <= ratio * tiling.tile_rows && tiling.tile_rows >= kTileThreads / 2;
+}
+
+void scatter_by_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, Recorder& recorder) {
+  const RowLayout layout(plan, {buffers.data, buffers.updates, buffers.output}, recorder);
+  const Tiling tiling(plan, recorder);
+  const Grid grid{tiling.blocks(), kTileThreads,
+                  static_cast<int>(tiling.tile_rows * sizeof(uint32_t))};
+  with_unit(layout.unit_bytes, [&]<typename Unit>() {
+    recorder.launch("scatter_tiles", write_tiles<Unit>, grid, recorder.run(),
+                    RowLocator<uint32_t>(plan, buffers.all_or_nothing), tiling,
+                    Radix<uint32_t>(layout.row_units),
+                    buffers.in_place() ? DeviceRef{} : buffers.data, buffers.indices,
+                    buffers.updates, buffers.output);
+  });
+}
+
+bool suits_claims(const IndexPlan& plan) {
+  return bits_for(plan.data_rows.capacity()) + bits_for(plan.items.capacity()) <= 64;
+}
+
+void scatter_by_claims(const IndexPlan& plan, const ScatterBuffers& buffers, Recorder& recorder) {
+  const int64_t items = plan.items.capacity(), rows = plan.data_rows.capacity();
+  const Claims claims{.slots = static_cast<uint32_t>(std::min(rows, 2 * items)),
+                      .item_bits = static_cast<uint32_t>(bits_for(items)),
+                      .hashed = rows > 2 * items};
+  const DeviceRef table = recorder.zeroed_scratch(claims.slots * sizeof(Claims::Word));
+  const SideCopy copy(plan, buffers, recorder);
+  with_index(RowLayout(plan, {buffers.output}, recorder).narrow, [&]<typename Index>() {
+    recorder.launch("scatter_claim", claim_rows<Index>,
+                    grid_for(std::max(items, copy.vectors()), kItemsPerThread, recorder),
+                    recorder.run(), RowLocator<Index>(plan), claims, copy, buffers.data,
+                    buffers.indices, buffers.output, table);
+  });
+  launch_write_rows("scatter_winners", plan, buffers, claims, table, recorder);
+}
+
+}  // namespace winnow::indexing
