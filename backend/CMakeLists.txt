@@ -26,10 +26,10 @@ add_library(winnow SHARED library.map)
 add_library(winnow::winnow ALIAS winnow)
 target_include_directories(winnow PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(winnow PUBLIC cxx_std_20)
-foreach(layer backend graph allocator cpu_kernels cuda_kernels core)
+foreach(layer backend authoring graph allocator cpu_kernels cuda_kernels core)
   target_sources(winnow PRIVATE $<TARGET_OBJECTS:winnow_${layer}>)
 endforeach()
-target_link_libraries(winnow PRIVATE winnow_backend)
+target_link_libraries(winnow PRIVATE winnow_backend winnow_authoring)
 target_link_options(winnow PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library.map
   $<$<NOT:$<CONFIG:Sanitize>>:LINKER:--no-undefined>)  # The program brings the sanitizers.
 set_target_properties(winnow PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -5,8 +5,8 @@
 
 #include "backend/executor/program.h"
 #include "backend/registry.h"
-#include "graph/rules.h"
-#include "graph/schema.h"
+#include "graph/load/rules.h"
+#include "graph/load/schema.h"
 
 namespace winnow {
 namespace {

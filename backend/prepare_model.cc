@@ -1,6 +1,6 @@
 #include "backend/prepare_model.h"
 
-#include "graph/optimize.h"
+#include "graph/passes/optimize.h"
 
 namespace winnow {
 namespace {

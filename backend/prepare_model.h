@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "backend/executor/cpu_call.h"
-#include "graph/load.h"
+#include "graph/load/load.h"
 
 namespace winnow {
 

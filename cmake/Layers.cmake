@@ -1,9 +1,13 @@
-# winnow_layer(NAME [USES targets...]) builds the calling folder as the static library
-# winnow_NAME. Files that need the CUDA Toolkit end in .cu or _cuda.cc, and their stand-ins for a
-# build without it in _no_cuda.cc.
+# winnow_layer(NAME [USES targets...] [EXCEPT subfolder]) builds the calling folder as the static
+# library winnow_NAME. Files that need the CUDA Toolkit end in .cu or _cuda.cc, and their stand-ins
+# for a build without it in _no_cuda.cc.
 function(winnow_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "USES")
   winnow_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+  if(arg_EXCEPT)
+    winnow_glob_sources(others ${CMAKE_CURRENT_SOURCE_DIR}/${arg_EXCEPT})
+    list(REMOVE_ITEM sources ${others})
+  endif()
   add_library(winnow_${name} STATIC ${sources})
   target_link_libraries(winnow_${name} PUBLIC ${arg_USES})
   # Nothing is generated for another layer to include, so one's objects need not wait for another.

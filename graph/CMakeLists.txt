@@ -6,21 +6,19 @@ find_package(ONNX 1.22 CONFIG REQUIRED GLOBAL)
 find_library(WINNOW_ZIP_LIBRARY zip REQUIRED)
 find_path(WINNOW_ZIP_INCLUDE_DIR zip.h REQUIRED)
 
-winnow_layer(graph USES winnow_core)
+winnow_layer(graph USES winnow_core EXCEPT authoring)
 target_link_libraries(winnow_graph PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
                       ${WINNOW_ZIP_LIBRARY})
 target_include_directories(winnow_graph SYSTEM PRIVATE ${WINNOW_ZIP_INCLUDE_DIR})
 winnow_precompile(winnow_graph fmt/ranges.h onnx/onnx_pb.h core/errors.h core/dispatch.h graph/ir.h)
 # Loading spends its time inside protobuf, whose headers are slow to optimise.
 target_compile_options(winnow_graph PRIVATE $<$<CONFIG:Release>:-O1>)
-# Recipes are long expressions that run once, and the rest of the builder waits on libonnx.
-file(GLOB_RECURSE builder_files builder/*.cc)
-# At that level g++ warns falsely about protobuf's headers.
-set_source_files_properties(${builder_files} PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og;-Wno-maybe-uninitialized>")
+
+add_subdirectory(authoring)
 
 # Protobuf's headers add a field to each message where they see ThreadSanitizer, and then disagree
 # with libraries that were built without it.
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
   target_compile_options(winnow_graph PRIVATE -U__SANITIZE_THREAD__)
+  target_compile_options(winnow_authoring PRIVATE -U__SANITIZE_THREAD__)
 endif()

@@ -6,7 +6,7 @@
 #include "backend/diff/detections.h"
 #include "backend/diff/node_checker.h"
 #include "backend/engine.h"
-#include "graph/node_model.h"
+#include "graph/files/node_model.h"
 #include "winnow/io.h"
 
 namespace winnow {

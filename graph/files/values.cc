@@ -1,7 +1,7 @@
 #include "core/errors.h"
 #include "graph/files/numpy.h"
 #include "graph/files/paths.h"
-#include "graph/onnx/formats.h"
+#include "graph/load/onnx/formats.h"
 #include "winnow/io.h"
 
 namespace winnow {

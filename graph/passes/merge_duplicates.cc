@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/load/schema.h"
 #include "graph/passes/passes.h"
-#include "graph/schema.h"
 
 namespace winnow {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/builder.h"
-#include "graph/optimize.h"
+#include "graph/edit.h"
+#include "graph/passes/optimize.h"
 
 namespace winnow {
 

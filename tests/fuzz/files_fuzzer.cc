@@ -5,7 +5,7 @@
 #include "core/elements.h"
 #include "cpu_kernels/image/decode.h"
 #include "graph/files/numpy.h"
-#include "graph/onnx/formats.h"
+#include "graph/load/onnx/formats.h"
 #include "winnow/error.h"
 
 namespace winnow {

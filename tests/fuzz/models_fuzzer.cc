@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "graph/onnx/formats.h"
+#include "graph/load/onnx/formats.h"
 #include "winnow/session.h"
 
 namespace winnow {

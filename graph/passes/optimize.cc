@@ -1,0 +1,28 @@
+#include "graph/passes/optimize.h"
+
+#include "graph/passes/passes.h"
+
+namespace winnow {
+
+void optimize(Model& model, const OptimizeOptions& options) {
+  const auto fold = [&](Conversions conversions) {
+    return fold_constants(model, options, conversions);
+  };
+  remove_dead_nodes(model);
+  if (options.rewrite) {
+    // Tables stay as they are stored until their gathers have been found.
+    Sweep::run(model, {remove_no_ops, inline_constant_if, fold(Conversions::kKeep),
+                       remove_empty_guard(), lower_compress, fuse_embedding_bag});
+    Sweep::run(model, {remove_no_ops, convert_after_gather});
+    Sweep::run(model, {remove_no_ops, fold(Conversions::kFoldIfSmall)});
+    Sweep::run(model, {merge_duplicates(options)});
+    Sweep::run(model, {fuse_matmul_topk});
+    Sweep::run(model, {fold_batch_norm});
+    Sweep::run(model, {use_channels_last()});
+  } else {
+    Sweep::run(model, {fold(Conversions::kFoldIfSmall)});
+  }
+  update_captures(model);
+}
+
+}  // namespace winnow
