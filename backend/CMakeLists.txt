@@ -1,24 +1,31 @@
 winnow_layer(backend USES winnow_graph winnow_allocator winnow_cpu_kernels winnow_cuda_kernels)
 find_package(nlohmann_json CONFIG REQUIRED)
 target_link_libraries(winnow_backend PRIVATE nlohmann_json::nlohmann_json)
-winnow_precompile(winnow_backend fmt/ranges.h backend/op.h core/dispatch.h core/elements.h
+winnow_precompile(winnow_backend fmt/ranges.h backend/ops/op.h core/dispatch.h core/elements.h
   winnow/session.h)
 
-# Each ops/NAME.cc defines register_NAME; the registry includes this list of them.
+# A family's file ops/NAME.cc defines register_NAME; the registry includes this list of them.
 file(GLOB op_files CONFIGURE_DEPENDS ops/*.cc)
+foreach(file IN LISTS op_files)
+  file(STRINGS ${file} registers REGEX "^void register_" LIMIT_COUNT 1)
+  if(NOT registers)
+    list(REMOVE_ITEM op_files ${file})
+  endif()
+endforeach()
 list(TRANSFORM op_files REPLACE "^.*/([^/]+)\\.cc$" "WINNOW_OP_FAMILY(\\1)\n" OUTPUT_VARIABLE families)
 string(JOIN "" families ${families})
 file(CONFIGURE OUTPUT op_families.inc CONTENT "${families}")
-set_source_files_properties(registry.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_source_files_properties(ops/registry.cc PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
 # Definitions only check arguments; their kernels do the work.
 set_source_files_properties(${op_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # Reports take no time to write, and long to optimise.
-set_source_files_properties(diff/findings.cc diff/findings_json.cc diff/differ.cc
+set_source_files_properties(tools/diff/findings.cc tools/diff/findings_json.cc tools/diff/differ.cc
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 
-set_source_files_properties(session.cc PROPERTIES
+set_source_files_properties(session/session.cc PROPERTIES
   COMPILE_DEFINITIONS WINNOW_VERSION="${PROJECT_VERSION}")
 
 # The library that clients link. It exports only what include/winnow declares.

@@ -1,6 +1,6 @@
 #include "backend/executor/cpu_call.h"
 
-#include "backend/custom_op.h"
+#include "backend/ops/custom_op.h"
 #include "core/elements.h"
 
 namespace winnow {

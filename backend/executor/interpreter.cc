@@ -1,8 +1,8 @@
 #include "backend/executor/interpreter.h"
 
 #include "backend/executor/control_flow.h"
-#include "backend/executor/placer.h"
-#include "backend/gpu/gpu.h"
+#include "backend/runtime/gpu.h"
+#include "backend/trace/placer.h"
 
 namespace winnow {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "backend/registry.h"
+#include "backend/ops/registry.h"
 #include "graph/partition.h"
 
 namespace winnow {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/executor/placer.h"
+#include "backend/trace/placer.h"
 #include "core/elements.h"
 #include "cuda_kernels/fusion/fusable.h"
 

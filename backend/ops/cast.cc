@@ -1,7 +1,7 @@
 // Changes of element type.
 #include "cpu_kernels/reference/cast.h"
 
-#include "backend/formula.h"
+#include "backend/ops/formula.h"
 #include "core/dispatch.h"
 #include "cuda_kernels/launch.h"
 

@@ -1,7 +1,7 @@
 // NonZero, Compress and Unique: ops whose output size depends on the data.
 #include "cpu_kernels/reference/compact.h"
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cuda_kernels/select/nonzero.h"
 #include "cuda_kernels/select/unique.h"

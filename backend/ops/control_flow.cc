@@ -1,5 +1,5 @@
 // These have no kernel: executor/control_flow.cc runs their bodies.
-#include "backend/op.h"
+#include "backend/ops/op.h"
 
 namespace winnow {
 

@@ -1,5 +1,5 @@
 // Comparisons, logic, arithmetic and activations.
-#include "backend/formula.h"
+#include "backend/ops/formula.h"
 #include "core/dispatch.h"
 
 namespace winnow {

@@ -1,7 +1,7 @@
 // EmbeddingBag, which graph/passes/fuse_embedding_bag.cc makes of PyTorch's Loop over bags.
 #include "cpu_kernels/reference/embedding_bag.h"
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "cuda_kernels/indexing/embedding_bag.h"
 
 namespace winnow {

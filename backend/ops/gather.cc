@@ -1,8 +1,8 @@
 // Gather, GatherND and GatherElements.
 #include <optional>
 
-#include "backend/index_rules.h"
-#include "backend/op.h"
+#include "backend/ops/index_rules.h"
+#include "backend/ops/op.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/gather.h"
 #include "cuda_kernels/fusion/fusable.h"

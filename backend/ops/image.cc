@@ -1,4 +1,4 @@
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "cpu_kernels/image/decode.h"
 
 namespace winnow {

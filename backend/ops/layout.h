@@ -1,7 +1,7 @@
 // What the definitions of the layout ops share with each other and with the sequence ops.
 #pragma once
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/plans/strided_view.h"
 
 namespace winnow {

@@ -1,7 +1,7 @@
 // What MatMul's definition shares with MatMulTopK's.
 #pragma once
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/plans/matmul.h"
 
 namespace winnow {

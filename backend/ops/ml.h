@@ -1,7 +1,7 @@
 // What the definitions of the ai.onnx.ml ops and the text ops share.
 #pragma once
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/function_ref.h"
 #include "cpu_kernels/reference/scores.h"
 

@@ -1,5 +1,5 @@
 #include "cpu_kernels/reference/nms.h"
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/plans/topk.h"
 #include "cpu_kernels/tuned/nms.h"
 #include "cuda_kernels/select/nms.h"

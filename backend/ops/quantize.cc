@@ -1,7 +1,7 @@
 // QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 #include "cpu_kernels/reference/quantize.h"
 
-#include "backend/formula.h"
+#include "backend/ops/formula.h"
 #include "core/dispatch.h"
 
 namespace winnow {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/cast.h"
 #include "cuda_kernels/launch.h"

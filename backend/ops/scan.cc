@@ -1,6 +1,6 @@
 // CumSum and CumProd.
 #include "cpu_kernels/reference/scan.h"
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "cpu_kernels/tuned/scan.h"
 #include "cuda_kernels/fusion/fusable.h"
 

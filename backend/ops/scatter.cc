@@ -1,8 +1,8 @@
 // ScatterND, ScatterElements and TensorScatter. Each writes into its data where that is dead.
 #include <algorithm>
 
-#include "backend/index_rules.h"
-#include "backend/op.h"
+#include "backend/ops/index_rules.h"
+#include "backend/ops/op.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/scatter.h"

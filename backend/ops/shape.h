@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 
 namespace winnow {
 

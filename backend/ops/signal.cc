@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/dispatch.h"
 
 namespace winnow {

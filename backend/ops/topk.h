@@ -1,7 +1,7 @@
 // What TopK's definition shares with MatMulTopK's.
 #pragma once
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/plans/topk.h"
 
 namespace winnow {

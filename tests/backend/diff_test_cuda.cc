@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "backend/diff/difference.h"
+#include "backend/tools/diff/difference.h"
 #include "tests/support/harness.h"
 #include "winnow/diff.h"
 #include "winnow/io.h"

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "cpu_kernels/product.h"
 #include "cpu_kernels/tuned/onednn.h"
 

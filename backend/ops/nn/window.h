@@ -1,7 +1,7 @@
 // Shape rules of the ops that slide a window over images.
 #pragma once
 
-#include "backend/op.h"
+#include "backend/ops/op.h"
 #include "core/plans/images.h"
 
 namespace winnow {

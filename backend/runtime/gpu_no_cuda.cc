@@ -1,0 +1,18 @@
+#include "backend/runtime/gpu.h"
+#include "winnow/error.h"
+
+namespace winnow {
+
+int gpu_count() { return 0; }
+
+std::shared_ptr<Gpu> Gpu::open(int /*index*/, int64_t /*limit*/) {
+  throw DeviceError("no GPU can be used: this build of winnow has no CUDA");
+}
+
+RelaxedCapture::RelaxedCapture() = default;
+RelaxedCapture::~RelaxedCapture() = default;
+
+ProfileRange::ProfileRange(const char* /*name*/) {}
+ProfileRange::~ProfileRange() = default;
+
+}  // namespace winnow

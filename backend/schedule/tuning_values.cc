@@ -1,0 +1,27 @@
+#include "backend/schedule/tuning_values.h"
+
+#include "core/errors.h"
+#include "cuda_kernels/tuning.h"
+
+namespace winnow {
+namespace {
+
+auto& entry(auto& values, std::string_view name) {
+  const auto found = values.find(name);
+  if (found == values.end()) throw invalid("the tuning table has no entry '{}'", name);
+  return found->second;
+}
+
+}  // namespace
+
+TuningValues::TuningValues(const std::map<std::string, int64_t>& overrides, int64_t spare_bytes) {
+  for (const TuningEntry& known : tuning_table()) values_[known.name] = known.value;
+  for (const auto& [name, value] : overrides) entry(values_, name) = value;
+  constexpr int64_t kShares = 8;
+  for (const char* name : {"matmul_topk_tile_bytes", "matmul_max_workspace_bytes"})
+    entry(values_, name) = std::min(entry(values_, name), spare_bytes / kShares);
+}
+
+int64_t TuningValues::operator[](std::string_view name) const { return entry(values_, name); }
+
+}  // namespace winnow

@@ -1,0 +1,209 @@
+#include "backend/session/engine.h"
+
+#include <algorithm>
+
+#include "backend/session/inputs.h"
+#include "backend/session/plan_report.h"
+#include "core/elements.h"
+
+namespace winnow {
+namespace {
+
+using DeviceKind = DeviceChoice::Kind;
+
+const RunOptions kDefaultRun;
+
+// One to trace, one to replay, and one to capture.
+constexpr int kWarmUpRuns = 3;
+
+Registry with_custom_ops(const std::vector<CustomOp>& ops) {
+  Registry registry = Registry::builtin();
+  for (const CustomOp& op : ops) registry.add(op);
+  return registry;
+}
+
+std::vector<PortInfo> describe_ports(const std::vector<Port>& ports) {
+  std::vector<PortInfo> described;
+  for (const Port& port : ports)
+    described.push_back({port.name, port.type, !port.default_value && !port.type.optional});
+  return described;
+}
+
+// The caller may write to an output, so none may share elements with an input or a weight.
+void unshare(Value& value, HostPool& memory) {
+  if (value.kind() == ValueKind::kTensor && !is_sole_owner(value)) {
+    Tensor copy = memory.allocate(value.tensor().type(), value.tensor().extents());
+    copy_elements(value.tensor(), 0, copy, 0, copy.size());
+    value = std::move(copy);
+  } else if (value.kind() == ValueKind::kSequence) {
+    Sequence sequence = value.sequence();
+    value = {};
+    for (Value& item : sequence.items) unshare(item, memory);
+    value = std::move(sequence);
+  }
+}
+
+}  // namespace
+
+Engine::Engine(const ModelLoader& load, const SessionOptions& options)
+    : options_(options),
+      device_(DeviceChoice::parse(options.device)),
+      gpu_(open_gpu(device_, options)),
+      threads_(options.threads),
+      host_memory_(options.limits.host_bytes),
+      registry_(with_custom_ops(options_.custom_ops)),
+      program_(prepare_model(load, options, registry_, cpu_resources(kDefaultRun)), registry_),
+      planner_(program_, options_, gpu_.get()),
+      inputs_(describe_ports(program_.model().inputs)),
+      outputs_(describe_ports(program_.model().outputs)),
+      contexts_(gpu_.get()) {
+  adopt_device_weights();
+  host_memory_.trim();
+  if (!options_.log) return;
+  if (!gpu_ && device_.kind == DeviceKind::kAuto)
+    options_.log(LogLevel::kWarning, "no GPU was found, so the model runs on the CPU");
+  options_.log(LogLevel::kInfo,
+               fmt::format("loaded {} nodes for {}", program_.partition().nodes.size(),
+                           gpu_ ? gpu_->name() : "the CPU"));
+}
+
+std::shared_ptr<Gpu> Engine::open_gpu(const DeviceChoice& device, const SessionOptions& options) {
+  if (options.threads < 0) throw invalid("the thread count, {}, is negative", options.threads);
+  if (device.kind == DeviceKind::kCpu) return nullptr;
+  if (options.pool) return options.pool->gpu_;
+  if (device.kind == DeviceKind::kAuto && gpu_count() == 0) return nullptr;
+  return Gpu::open(device.index, options.limits.device_bytes);
+}
+
+void Engine::adopt_device_weights() {
+  const std::vector<Port>& ports = program_.model().inputs;
+  for (const auto& weight : options_.device_weights) {
+    const std::string& name = weight.first;
+    if (!gpu_) throw error<DeviceError>("weight '{}' is on a GPU, but the session has none", name);
+    const auto port = std::find_if(ports.begin(), ports.end(), [&](const Port& candidate) {
+      return candidate.name == name && candidate.default_value;
+    });
+    if (port == ports.end()) throw invalid("the model has no initializer '{}'", name);
+    const NamedValue given{name, describe_device_tensor(name, weight.second)};
+    match_inputs({&*port, 1}, {&given, 1}, options_.limits.rank);
+    device_weights_[port - ports.begin()] = given.value;
+  }
+}
+
+CpuResources Engine::cpu_resources(const RunOptions& options) {
+  return {threads_, host_memory_, options, options_.reference_kernels, options_.limits.rank};
+}
+
+Request Engine::make_request(const std::vector<NamedValue>& inputs, const RunOptions& options) {
+  const std::vector<Port>& ports = program_.model().inputs;
+  Request request{.cpu = cpu_resources(options),
+                  .inputs = match_inputs(ports, inputs, options_.limits.rank),
+                  .by_size = device_.kind == DeviceKind::kAuto};
+  for (const auto& [position, weight] : device_weights_) {
+    if (request.inputs[position] != &*ports[position].default_value) continue;
+    request.on_device.resize(ports.size());
+    request.on_device[position] = true;
+    request.inputs[position] = &weight;
+  }
+  return request;
+}
+
+std::vector<Value> Engine::run(const std::vector<NamedValue>& inputs, const RunOptions& options) {
+  Request request = make_request(inputs, options);
+  std::vector<Value> outputs = run(request, *contexts_.take());
+  if (options.stats != nullptr) *options.stats = request.stats;
+  return outputs;
+}
+
+std::vector<Value> Engine::run(Request& request, Context& context) {
+  const ProfileRange range("winnow run");
+  std::vector<Value> outputs =
+      gpu_ ? run_on_gpu(request, context) : run_on_cpu(request, context.frame);
+  for (Value& output : outputs) unshare(output, host_memory_);
+  return outputs;
+}
+
+std::vector<Value> Engine::run_on_cpu(Request& request, Frame& frame) {
+  const Graph& graph = program_.model().main;
+  Interpreter interpreter(program_, frame, request.cpu, request.stats);
+  interpreter.observe_with(request.observer);
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i)
+    frame.slots[graph.inputs[i]].host = *request.inputs[i];
+  interpreter.run(program_.main());
+  std::vector<Value> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const ValueId id : graph.outputs) {
+    // Only the last can be moved without looking for a later output of the same value.
+    const bool is_last = outputs.size() + 1 == graph.outputs.size();
+    std::optional<Value>& value = interpreter.slot(id).host;
+    outputs.push_back(is_last ? *std::exchange(value, std::nullopt) : Value(*value));
+  }
+  interpreter.release(program_.main().leftovers);
+  return outputs;
+}
+
+std::vector<Value> Engine::run_on_gpu(Request& request, Context& context) {
+  context.queue->use_stream(std::nullopt);
+  planner_.prepare(request, context);
+  const Submission submission = planner_.submit(request, context);
+  const RunState state = submission.wait();
+  std::vector<Value> outputs;
+  for (const Result& result : context.replay->outputs)
+    outputs.push_back(submission.collect(result, state, host_memory_));
+  context.replay = nullptr;
+  return outputs;
+}
+
+void Engine::warm_up(const std::map<std::string, Extents>& shapes, int concurrency) {
+  const std::vector<NamedValue> inputs = zero_inputs(program_.model().inputs, shapes, host_memory_);
+  std::vector<ContextPool::Lease> contexts;
+  for (int i = 0; i < concurrency; ++i) {
+    Context& context = *contexts.emplace_back(contexts_.take());
+    for (int repeat = 0; repeat < (gpu_ ? kWarmUpRuns : 1); ++repeat) {
+      Request request = make_request(inputs, kDefaultRun);
+      try {
+        run(request, context);
+      } catch (const InvalidArgument&) {
+        context.frame = {};  // Zeros need not suit the model, and on the GPU the work is done.
+      }
+    }
+  }
+}
+
+Plan Engine::plan(const std::vector<NamedValue>& inputs, const std::string& device) {
+  const DeviceKind own = gpu_ ? device_.kind : DeviceKind::kCpu;
+  const DeviceKind kind = device.empty() ? own : DeviceChoice::parse(device).kind;
+  Plan plan;
+  PlanReport report(program_, kind != DeviceKind::kCpu, plan);
+  if (kind == DeviceKind::kCpu) return plan;
+
+  Request request = make_request(inputs, kDefaultRun);
+  request.by_size = kind == DeviceKind::kAuto;
+  request.observer = &report;
+  request.plan = &plan;
+  planner_.describe(request);
+  return plan;
+}
+
+MemoryStats Engine::memory() const {
+  return {host_memory_.used_bytes(), host_memory_.cached_bytes(),
+          gpu_ ? gpu_->memory() : PoolStats{}};
+}
+
+void Engine::trim() {
+  planner_.forget_plans();
+  contexts_.clear();
+  host_memory_.trim();
+  if (gpu_) gpu_->trim();
+}
+
+Value describe_device_tensor(const std::string& name, const CudaTensor& tensor) {
+  const Tensor described(tensor.type, tensor.extents, tensor.data, tensor.owner);
+  if (tensor.type == DType::kString) throw invalid("'{}': strings cannot be on the GPU", name);
+  if (described.size() > 0 &&
+      (tensor.data == nullptr || alignment_of(tensor.data) < dtype_size(tensor.type)))
+    throw invalid("'{}': {} is no address for elements of type {}", name, tensor.data, tensor.type);
+  return described;
+}
+
+}  // namespace winnow

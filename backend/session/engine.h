@@ -1,0 +1,64 @@
+// What a Session is a handle to.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/runtime/device_choice.h"
+#include "backend/session/gpu_planner.h"
+#include "backend/session/prepare_model.h"
+
+namespace winnow {
+
+class Engine {
+ public:
+  Engine(const ModelLoader& load, const SessionOptions& options);
+
+  const std::vector<PortInfo>& inputs() const { return inputs_; }
+  const std::vector<PortInfo>& outputs() const { return outputs_; }
+  const Gpu* gpu() const { return gpu_.get(); }
+  Gpu* gpu() { return gpu_.get(); }
+  const SessionOptions& options() const { return options_; }
+  const Registry& registry() const { return registry_; }
+  const Program& program() const { return program_; }
+  GpuPlanner& planner() { return planner_; }
+  ContextPool& contexts() { return contexts_; }
+  HostPool& host_memory() { return host_memory_; }
+
+  // Checks the inputs. The request points into both arguments.
+  Request make_request(const std::vector<NamedValue>& inputs, const RunOptions& options);
+
+  std::vector<Value> run(const std::vector<NamedValue>& inputs, const RunOptions& options);
+  std::vector<Value> run(Request& request, Context& context);
+  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency);
+  Plan plan(const std::vector<NamedValue>& inputs, const std::string& device);
+  MemoryStats memory() const;
+  void trim();
+
+ private:
+  static std::shared_ptr<Gpu> open_gpu(const DeviceChoice& device, const SessionOptions& options);
+  CpuResources cpu_resources(const RunOptions& options);
+  void adopt_device_weights();
+  std::vector<Value> run_on_cpu(Request& request, Frame& frame);
+  std::vector<Value> run_on_gpu(Request& request, Context& context);
+
+  const SessionOptions options_;
+  const DeviceChoice device_;
+  const std::shared_ptr<Gpu> gpu_;
+  ThreadPool threads_;
+  HostPool host_memory_;
+  const Registry registry_;
+  const Program program_;
+  GpuPlanner planner_;
+  std::vector<PortInfo> inputs_;
+  std::vector<PortInfo> outputs_;
+  std::map<std::size_t, Value> device_weights_;  // By the position of their input.
+  ContextPool contexts_;
+};
+
+const std::shared_ptr<Engine>& engine_of(const Session& session);
+
+// A device tensor as a Value, for checking its type and shape. Throws if it cannot be one.
+Value describe_device_tensor(const std::string& name, const CudaTensor& tensor);
+
+}  // namespace winnow

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backend/session/engine.h"
+
+namespace winnow {
+
+// Session::enqueue.
+PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
+                   const EnqueueOptions& options, StepObserver* observer = nullptr,
+                   QueueObserver* queue_observer = nullptr);
+
+}  // namespace winnow

@@ -1,0 +1,49 @@
+#include "backend/session/prepare_model.h"
+
+#include "graph/passes/optimize.h"
+
+namespace winnow {
+namespace {
+
+std::optional<std::vector<Value>> fold(const Node& node, std::span<const Value> inputs,
+                                       int64_t max_bytes, const Registry& registry,
+                                       const CpuResources& cpu) {
+  Step step{.node = &node, .definition = &registry.resolve(node)};
+  if (step.definition->random || step.definition->cpu == nullptr) return std::nullopt;
+  std::vector<const Value*> arguments;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    arguments.push_back(node.inputs[i] == kNoValue ? nullptr : &inputs[i]);
+  std::vector<Value> outputs(node.outputs.size());
+  try {
+    call_cpu(step, cpu, {.inputs = arguments, .outputs = outputs, .max_allocation = max_bytes});
+  } catch (const TooLargeToFold&) {
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // It may lie in a branch that no run takes.
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Model prepare_model(const ModelLoader& load, const SessionOptions& options,
+                    const Registry& registry, const CpuResources& cpu) {
+  const auto defined = [&](std::string_view domain, std::string_view op) {
+    std::vector<OpsetRange> ranges;
+    for (const OpDef& definition : registry.definitions(domain, op))
+      ranges.push_back({definition.first_opset, definition.last_opset});
+    return ranges;
+  };
+  std::vector<std::string> overridable = options.overridable;
+  for (const auto& [name, tensor] : options.device_weights) overridable.push_back(name);
+  Model model = load({.defined = defined, .overridable = overridable, .limits = options.limits});
+  optimize(model, {.evaluate =
+                       [&](const Node& node, std::span<const Value> inputs, int64_t max_bytes) {
+                         return fold(node, inputs, max_bytes, registry, cpu);
+                       },
+                   .is_random = [&](const Node& node) { return registry.resolve(node).random; },
+                   .rewrite = options.rewrites});
+  return model;
+}
+
+}  // namespace winnow

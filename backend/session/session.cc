@@ -1,0 +1,60 @@
+#include "winnow/session.h"
+
+#include "backend/session/engine.h"
+#include "backend/session/enqueue.h"
+#include "backend/session/out_of_memory.h"
+
+namespace winnow {
+
+Session::Session(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+
+Session::Session(const std::string& path, const SessionOptions& options)
+    : Session(with_typed_errors([&] {
+        return std::make_shared<Engine>(
+            [&](const LoadOptions& load) { return load_model_file(path, load); }, options);
+      })) {}
+
+Session Session::from_bytes(std::string_view model, const SessionOptions& options,
+                            const std::string& folder) {
+  return Session(with_typed_errors([&] {
+    return std::make_shared<Engine>(
+        [&](const LoadOptions& load) { return load_model_bytes(model, folder, load); }, options);
+  }));
+}
+
+const std::shared_ptr<Engine>& engine_of(const Session& session) { return session.engine_; }
+
+const std::vector<PortInfo>& Session::inputs() const { return engine_->inputs(); }
+const std::vector<PortInfo>& Session::outputs() const { return engine_->outputs(); }
+int Session::device_index() const { return uses_gpu() ? engine_->gpu()->index() : -1; }
+bool Session::uses_gpu() const { return engine_->gpu() != nullptr; }
+std::string Session::device_name() const { return uses_gpu() ? engine_->gpu()->name() : "CPU"; }
+
+std::vector<Value> Session::run(const std::vector<NamedValue>& inputs,
+                                const RunOptions& options) const {
+  return with_typed_errors([&] { return engine_->run(inputs, options); });
+}
+
+PendingRun Session::enqueue(const std::vector<Feed>& inputs, const EnqueueOptions& options) const {
+  return with_typed_errors([&] { return winnow::enqueue(engine_, inputs, options); });
+}
+
+void Session::warm_up(const std::map<std::string, Extents>& shapes, int concurrency) const {
+  with_typed_errors([&] { engine_->warm_up(shapes, concurrency); });
+}
+
+Plan Session::plan(const std::vector<NamedValue>& inputs, const std::string& device) const {
+  return with_typed_errors([&] { return engine_->plan(inputs, device); });
+}
+
+MemoryStats Session::memory() const { return engine_->memory(); }
+void Session::trim() const { engine_->trim(); }
+
+GpuPool::GpuPool(int device, int64_t limit_bytes)
+    : gpu_(with_typed_errors([&] { return Gpu::open(device, limit_bytes); })) {}
+PoolStats GpuPool::stats() const { return gpu_->memory(); }
+void GpuPool::trim() const { gpu_->trim(); }
+
+std::string_view version() { return WINNOW_VERSION; }
+
+}  // namespace winnow

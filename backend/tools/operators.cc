@@ -1,0 +1,73 @@
+// Joins ONNX's schemas, the loader's rules and the registry.
+#include "winnow/operators.h"
+
+#include <map>
+
+#include "backend/executor/program.h"
+#include "backend/ops/registry.h"
+#include "graph/load/rules.h"
+#include "graph/load/schema.h"
+
+namespace winnow {
+namespace {
+
+class Catalogue {
+ public:
+  void add(const OpFacts& facts) {
+    OperatorInfo& info = entry(facts.domain, facts.op);
+    info.first_opset = facts.first_opset;
+    if (facts.has_function) info.implementation = Implementation::kFunction;
+    if (info.name == "Constant") info.implementation = Implementation::kPlanner;
+    for (const auto& [type, since] : facts.types) info.types.push_back({type, since});
+  }
+
+  void add(const OpDef& definition) {
+    if (definition.domain == kInternalDomain) return;
+    OperatorInfo& info = entry(definition.domain, definition.op);
+    const bool needs_no_kernel =
+        definition.cpu == nullptr || info.name == "Shape" || info.name == "Size";
+    info.implementation = needs_no_kernel ? Implementation::kPlanner : Implementation::kKernel;
+    for (OperatorType& each : info.types)
+      each.has_cuda_kernel = gpu_refusal(definition, ValueKind::kTensor, each.type).empty();
+    // Its CPU kernel serves only sessions that turn rewrites off.
+    if (info.name == "Compress") info.implementation = Implementation::kRewrite;
+  }
+
+  void add(const Rule& rule) {
+    OperatorInfo& info = entry(rule.domain, rule.op);
+    if (rule.before == kAlways) info.implementation = Implementation::kRewrite;
+    // The rule is for what exporters wrote before the op was standard.
+    if (rule.before > info.first_opset) return;
+    for (OperatorType& each : info.types)
+      if (each.first_opset == info.first_opset) each.first_opset = 1;
+    info.first_opset = 1;
+  }
+
+  std::vector<OperatorInfo> sorted() && {
+    std::vector<OperatorInfo> all;
+    for (auto& [name, info] : entries_) all.push_back(std::move(info));
+    return all;
+  }
+
+ private:
+  OperatorInfo& entry(std::string_view domain, std::string_view op) {
+    const OperatorInfo fresh{.domain = std::string(domain.empty() ? "ai.onnx" : domain),
+                             .name = std::string(op),
+                             .last_opset = newest_opset(std::string(domain)).value_or(1)};
+    return entries_.try_emplace({fresh.domain, fresh.name}, fresh).first->second;
+  }
+
+  std::map<std::pair<std::string, std::string>, OperatorInfo> entries_;
+};
+
+}  // namespace
+
+std::vector<OperatorInfo> operators() {
+  Catalogue catalogue;
+  for (const OpFacts& facts : all_op_facts()) catalogue.add(facts);
+  for (const OpDef& definition : Registry::builtin().all()) catalogue.add(definition);
+  for (const Rule& rule : all_rules()) catalogue.add(rule);
+  return std::move(catalogue).sorted();
+}
+
+}  // namespace winnow
