@@ -141,6 +141,20 @@ class InputSet {
   uint32_t bits_ = 0;
 };
 
+// A small integer or bool tensor whose elements may be sizes on the device.
+struct SizeTensor {
+  DType type;
+  Extents extents;
+  Shape values;
+};
+
+// What a node gains on the GPU, beside the cost of taking its tensors there and back.
+enum class Cost : uint8_t {
+  kLight,    // About one pass over its tensors, which is less than their trip.
+  kSelects,  // Ranks, suppresses, scans or follows indices: what winnow is for.
+  kHeavy,    // Many operations for each element, as in a matrix product.
+};
+
 inline constexpr int kNewestOpset = 27;
 
 struct OpDef {
@@ -165,6 +179,18 @@ struct OpDef {
   // For an op whose outputs are only copies of elements of these inputs. Such an op carries
   // sizes that are on the device, as in Shape -> Gather -> Concat, with no code of its own.
   InputSet moved_inputs;
+
+  // For other ops of shape arithmetic: the first output, from OpCall::dims of the inputs. It throws
+  // SizeOnDevice where Dims cannot express that.
+  SizeTensor (*size_rule)(const OpCall&) = nullptr;
+
+  // Whether every device gives the same floating-point bits. Other types are always exact.
+  bool exact = false;
+
+  // Whether its kernels can refuse an integer in the data, such as an index or a divisor.
+  bool may_fault = false;
+
+  Cost cost = Cost::kLight;
 
   // Whether it may give other results for the same inputs. Such a node is never folded or merged.
   bool random = false;

@@ -11,12 +11,6 @@
 
 namespace winnow {
 
-struct SizeTensor {
-  DType type;
-  Extents extents;
-  Shape values;
-};
-
 // The step's outputs, or nothing where they cannot be written as Dims. Null inputs are absent.
 std::optional<std::vector<SizeTensor>> compute_sizes(const Step& step,
                                                      std::span<Slot* const> inputs,
