@@ -25,10 +25,14 @@ struct SessionOptions {
   // "cpu", "cuda", "cuda:N", or "auto": the GPU for large regions where there is one.
   std::string device = "auto";
 
-  // For CPU kernels, the calling thread included. 0: one for each core.
+  // For CPU kernels, the calling thread included. 0: one for each core that the process may use.
   int threads = 0;
 
   Limits limits;
+
+  // Maps external weights rather than reading them, so that processes share their memory. Their
+  // file must then stay as it is: a write changes answers, and truncation ends the process.
+  bool map_weights = false;
 
   // Initializers that runs may give a value for. They are not folded, and come last in inputs().
   std::vector<std::string> overridable;
@@ -99,6 +103,7 @@ struct MemoryStats {
 };
 
 class Engine;
+class InitializerFeeds;
 
 // A loaded model. Any number of threads may run it at once, and copies share it.
 class WINNOW_API Session {
@@ -111,6 +116,10 @@ class WINNOW_API Session {
 
   const std::vector<PortInfo>& inputs() const;
   const std::vector<PortInfo>& outputs() const;
+
+  // Initializers that the model lists as inputs too, and that are not in inputs(). They are folded,
+  // so the first run that gives a value for some, by name, prepares the model again.
+  const std::vector<PortInfo>& initializer_inputs() const;
 
   bool uses_gpu() const;
 
@@ -146,6 +155,7 @@ class WINNOW_API Session {
   friend const std::shared_ptr<Engine>& engine_of(const Session& session);
 
   std::shared_ptr<Engine> engine_;
+  std::shared_ptr<InitializerFeeds> initializer_feeds_;
 };
 
 WINNOW_API std::string_view version();
