@@ -5,6 +5,7 @@
 
 #include "tests/gpusim/checks/stream_order.h"
 #include "tests/gpusim/ptx/syntax.h"
+#include "tests/gpusim/runtime/user_objects.h"
 
 namespace gpusim {
 namespace {
@@ -16,8 +17,6 @@ uint64_t calls_until_failure = options().failing_call;
 uint64_t allocations_until_failure = options().failing_allocation;
 bool failure_loses_context = false;
 bool context_lost = false;
-
-bool count_down(uint64_t& remaining) { return remaining != 0 && --remaining == 0; }
 
 struct ErrorText {
   cudaError_t error;
@@ -47,6 +46,8 @@ constexpr ErrorText kErrorTexts[] = {
     GPUSIM_ERROR(cudaErrorHostMemoryNotRegistered, "the memory range is not registered"),
     GPUSIM_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
     GPUSIM_ERROR(cudaErrorNotSupported, "operation not supported"),
+    GPUSIM_ERROR(cudaErrorStreamCaptureUnsupported, "not permitted while a stream is capturing"),
+    GPUSIM_ERROR(cudaErrorStreamCaptureInvalidated, "an earlier error ended the capture"),
     GPUSIM_ERROR(cudaErrorStreamCaptureImplicit, "the legacy stream would wait for a capture"),
     GPUSIM_ERROR(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
     GPUSIM_ERROR(cudaErrorUnknown, "unknown error"),
@@ -59,12 +60,12 @@ ErrorText text_of(cudaError_t error) {
   return {error, "unrecognized error code", "unrecognized error code"};
 }
 
-}  // namespace
-
-cudaError_t infallible_api(const char* name, const std::function<void()>& body) {
+cudaError_t run_locked(const char* name, const std::function<void()>& body) {
   const std::lock_guard lock(simulator_mutex());
   call_name = name;
-  if (in_host_function) fault(format("%s: a host function may not call CUDA", name));
+  if (in_host_function)
+    fault(
+        format("%s: a host function may not call CUDA, nor may a user object's destructor", name));
   try {
     body();
     return cudaSuccess;
@@ -73,6 +74,14 @@ cudaError_t infallible_api(const char* name, const std::function<void()>& body) 
   } catch (const ptx::Unsupported& unsupported) {
     not_modelled(unsupported.what);
   }
+}
+
+}  // namespace
+
+cudaError_t infallible_api(const char* name, const std::function<void()>& body) {
+  const cudaError_t status = run_locked(name, body);
+  run_due_destructors();
+  return status;
 }
 
 cudaError_t api(const char* name, const std::function<void()>& body) {

@@ -29,6 +29,9 @@ inline void require_device(int device) { require(device == 0, cudaErrorInvalidDe
 
 [[noreturn]] void not_modelled(const std::string& what);
 
+// Whether a countdown, which 0 leaves off, ends with this step.
+inline bool count_down(uint64_t& remaining) { return remaining != 0 && --remaining == 0; }
+
 // Count a call or an allocation, and say whether it is the one chosen to fail.
 bool call_fails();
 bool allocation_fails();

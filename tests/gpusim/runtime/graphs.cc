@@ -7,9 +7,18 @@
 namespace gpusim {
 namespace {
 
+struct Step;
+
+// A graph or a child graph, as it was instantiated.
+struct Body {
+  std::vector<Step> steps;
+  References references;
+};
+
 struct Step {
   Work work;
   std::vector<size_t> dependencies;
+  Body child;
   // Steps share a timeline only along a chain of edges, so a missing edge shows as a race.
   Timeline timeline = 0;
   bool enabled = true;
@@ -21,11 +30,11 @@ struct Executable {
       fault(format("%s: the node's graph was destroyed", current_call()));
     }
     require(index_of.contains(node));
-    return steps[index_of[node]];
+    return body.steps[index_of[node]];
   }
 
   cudaGraph_t source = nullptr;
-  std::vector<Step> steps;
+  Body body;
   std::unordered_map<cudaGraphNode_t, size_t> index_of;
   Clock last_launch;  // Launches of one executable run one after another.
 };
@@ -34,21 +43,29 @@ Handles<cudaGraphExec_t, Executable>& executables() {
   return immortal<Handles<cudaGraphExec_t, Executable>>();
 }
 
-Executable flatten(const Graph& graph) {
-  Executable executable;
+std::unordered_map<cudaGraphNode_t, size_t> index_nodes(const Graph& graph) {
+  std::unordered_map<cudaGraphNode_t, size_t> index_of;
+  for (const Node& node : graph.nodes) index_of.emplace(node.handle, index_of.size());
+  return index_of;
+}
+
+Body body_of(const Graph& graph) {
+  const auto index_of = index_nodes(graph);
+  Body body{.references = graph.references};
   for (const Node& node : graph.nodes) {
-    executable.index_of[node.handle] = executable.steps.size();
-    Step& step = executable.steps.emplace_back(Step{node.work});
+    Step& step = body.steps.emplace_back(Step{node.work});
+    if (const auto child = std::move(step.work.child)) step.child = body_of(*child);
     for (const cudaGraphNode_t dependency : node.dependencies) {
-      step.dependencies.push_back(executable.index_of.at(dependency));
+      step.dependencies.push_back(index_of.at(dependency));
     }
   }
-  return executable;
+  return body;
 }
 
 void assign_timelines(std::vector<Step>& steps) {
   std::vector<bool> continued(steps.size());
   for (Step& step : steps) {
+    assign_timelines(step.child.steps);
     const auto open = std::find_if(step.dependencies.begin(), step.dependencies.end(),
                                    [&](size_t index) { return !continued[index]; });
     if (open == step.dependencies.end()) {
@@ -60,37 +77,79 @@ void assign_timelines(std::vector<Step>& steps) {
   }
 }
 
-void launch(Executable& executable, Stream& stream) {
+// Advances `clock` past all the steps, and gathers the references that they need.
+void run(const Body& body, Clock& clock, References& held) {
   StreamOrder& order = stream_order();
-  order_with_default_stream(stream);
-  order.join(stream.clock, executable.last_launch);
-  std::vector<Clock> clocks(executable.steps.size(), stream.clock);
+  held.insert(held.end(), body.references.begin(), body.references.end());
+  std::vector<Clock> clocks(body.steps.size(), clock);
   for (size_t i = 0; i < clocks.size(); ++i) {
-    const Step& step = executable.steps[i];
+    const Step& step = body.steps[i];
     for (const size_t dependency : step.dependencies) order.join(clocks[i], clocks[dependency]);
-    if (step.enabled) step.work.run();
+    if (step.work.type == cudaGraphNodeTypeGraph) {
+      run(step.child, clocks[i], held);
+    } else if (step.enabled) {
+      step.work.run();
+    }
     order.finish_operation(step.work.name, step.timeline, clocks[i]);
-    order.join(stream.clock, clocks[i]);
+    order.join(clock, clocks[i]);
   }
+}
+
+void launch(Executable& executable, Stream& stream) {
+  order_with_default_stream(stream);
+  stream_order().join(stream.clock, executable.last_launch);
+  References held;
+  run(executable.body, stream.clock, held);
   executable.last_launch = stream.clock;
+  hold_until(stream.clock, held);
   count({.graph_launches = 1});
 }
 
-cudaGraphExecUpdateResult compare(const std::vector<Step>& old, const std::vector<Step>& fresh) {
-  if (old.size() != fresh.size()) return cudaGraphExecUpdateErrorTopologyChanged;
-  for (size_t i = 0; i < old.size(); ++i) {
-    if (old[i].dependencies != fresh[i].dependencies)
-      return cudaGraphExecUpdateErrorTopologyChanged;
-    if (old[i].work.type != fresh[i].work.type) return cudaGraphExecUpdateErrorNodeTypeChanged;
+// A copy's name tells its direction, which may not change.
+bool same_direction(const Work& old, const Work& fresh) {
+  return old.type != cudaGraphNodeTypeMemcpy || old.name == fresh.name;
+}
+
+cudaGraphExecUpdateResult compare(const Body& old, const Body& fresh) {
+  if (old.steps.size() != fresh.steps.size()) return cudaGraphExecUpdateErrorTopologyChanged;
+  for (size_t i = 0; i < old.steps.size(); ++i) {
+    const Step& was = old.steps[i];
+    const Step& now = fresh.steps[i];
+    if (was.dependencies != now.dependencies) return cudaGraphExecUpdateErrorTopologyChanged;
+    if (was.work.type != now.work.type) return cudaGraphExecUpdateErrorNodeTypeChanged;
+    if (!same_direction(was.work, now.work)) return cudaGraphExecUpdateErrorParametersChanged;
+    if (const auto inner = compare(was.child, now.child); inner != cudaGraphExecUpdateSuccess)
+      return inner;
   }
   return cudaGraphExecUpdateSuccess;
 }
 
+void update(Body& old, Body fresh) {
+  old.references = std::move(fresh.references);
+  for (size_t i = 0; i < old.steps.size(); ++i) {
+    old.steps[i].work = std::move(fresh.steps[i].work);
+    update(old.steps[i].child, std::move(fresh.steps[i].child));
+  }
+}
+
+std::shared_ptr<Graph> clone(const Graph& graph) {
+  const auto index_of = index_nodes(graph);
+  const auto copy = std::make_shared<Graph>(Graph{.references = graph.references});
+  for (const Node& node : graph.nodes) {
+    const cudaGraphNodeType type = node.work.type;
+    require(type != cudaGraphNodeTypeMemAlloc && type != cudaGraphNodeTypeMemFree,
+            cudaErrorNotSupported);
+    std::vector<cudaGraphNode_t> dependencies;
+    for (const cudaGraphNode_t dependency : node.dependencies)
+      dependencies.push_back(copy->nodes[index_of.at(dependency)].handle);
+    copy->add(node.work, std::move(dependencies));
+  }
+  return copy;
+}
+
 void replace(cudaGraphExec_t executable, cudaGraphNode_t node, Work work) {
   Work& old = executables()[executable].step(node).work;
-  require(old.type == work.type);
-  // A copy's name tells its direction, which may not change.
-  require(work.type != cudaGraphNodeTypeMemcpy || old.name == work.name);
+  require(old.type == work.type && same_direction(old, work));
   old = std::move(work);
 }
 
@@ -112,6 +171,7 @@ cudaGraphNode_t add_node(cudaGraph_t graph, const cudaGraphNode_t* after, size_t
 cudaGraphNode_t Graph::add(Work work, std::vector<cudaGraphNode_t> dependencies) {
   static uintptr_t serial = 0;
   for (const cudaGraphNode_t dependency : dependencies) {
+    require(std::count(dependencies.begin(), dependencies.end(), dependency) == 1);
     require(std::any_of(nodes.rbegin(), nodes.rend(),
                         [&](const Node& node) { return node.handle == dependency; }));
   }
@@ -125,7 +185,23 @@ GPUSIM_EXPORT cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) {
 }
 
 GPUSIM_EXPORT cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return infallible_api(__func__, [&] { graphs().remove(graph); });
+  return infallible_api(__func__, [&] {
+    if (is_being_captured(graph)) fault_in_capture("the graph belongs to the capture");
+    graphs().remove(graph);
+  });
+}
+
+GPUSIM_EXPORT cudaError_t cudaGraphClone(cudaGraph_t* copy, cudaGraph_t graph) {
+  return api(__func__, [&] { *copy = graphs().add(clone(graphs()[graph])); });
+}
+
+GPUSIM_EXPORT cudaError_t cudaGraphAddChildGraphNode(cudaGraphNode_t* node, cudaGraph_t graph,
+                                                     const cudaGraphNode_t* after, size_t count,
+                                                     cudaGraph_t child) {
+  return api(__func__, [&] {
+    *node = add_node(graph, after, count,
+                     {cudaGraphNodeTypeGraph, "a child graph", nullptr, clone(graphs()[child])});
+  });
 }
 
 GPUSIM_EXPORT cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph,
@@ -188,9 +264,10 @@ GPUSIM_EXPORT cudaError_t cudaGraphKernelNodeSetParams(cudaGraphNode_t node,
 GPUSIM_EXPORT cudaError_t cudaGraphInstantiate(cudaGraphExec_t* handle, cudaGraph_t graph,
                                                unsigned long long) {
   return api(__func__, [&] {
-    auto executable = std::make_shared<Executable>(flatten(graphs()[graph]));
-    executable->source = graph;
-    assign_timelines(executable->steps);
+    const Graph& source = graphs()[graph];
+    auto executable =
+        std::make_shared<Executable>(Executable{graph, body_of(source), index_nodes(source)});
+    assign_timelines(executable->body.steps);
     *handle = executables().add(std::move(executable));
   });
 }
@@ -238,19 +315,37 @@ GPUSIM_EXPORT cudaError_t cudaGraphExecMemsetNodeSetParams(cudaGraphExec_t execu
   return api(__func__, [&] { replace(executable, node, fill_work(*fill)); });
 }
 
+GPUSIM_EXPORT cudaError_t cudaGraphExecChildGraphNodeSetParams(cudaGraphExec_t executable,
+                                                               cudaGraphNode_t node,
+                                                               cudaGraph_t child) {
+  return api(__func__, [&] {
+    Step& step = executables()[executable].step(node);
+    Body fresh = body_of(graphs()[child]);
+    require(step.work.type == cudaGraphNodeTypeGraph &&
+            compare(step.child, fresh) == cudaGraphExecUpdateSuccess);
+    update(step.child, std::move(fresh));
+  });
+}
+
 GPUSIM_EXPORT cudaError_t cudaGraphNodeSetEnabled(cudaGraphExec_t executable, cudaGraphNode_t node,
                                                   unsigned enabled) {
-  return api(__func__, [&] { executables()[executable].step(node).enabled = enabled != 0; });
+  return api(__func__, [&] {
+    Step& step = executables()[executable].step(node);
+    const cudaGraphNodeType type = step.work.type;
+    require(type == cudaGraphNodeTypeKernel || type == cudaGraphNodeTypeMemcpy ||
+            type == cudaGraphNodeTypeMemset);
+    step.enabled = enabled != 0;
+  });
 }
 
 GPUSIM_EXPORT cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
                                               cudaGraphExecUpdateResultInfo* outcome) {
   return api(__func__, [&] {
-    std::vector<Step>& steps = executables()[executable].steps;
-    std::vector<Step> fresh = flatten(graphs()[graph]).steps;
-    *outcome = {compare(steps, fresh)};
+    Body& body = executables()[executable].body;
+    Body fresh = body_of(graphs()[graph]);
+    *outcome = {compare(body, fresh)};
     require(outcome->result == cudaGraphExecUpdateSuccess, cudaErrorGraphExecUpdateFailure);
-    for (size_t i = 0; i < steps.size(); ++i) steps[i].work = std::move(fresh[i].work);
+    update(body, std::move(fresh));
   });
 }
 

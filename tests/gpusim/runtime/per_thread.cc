@@ -52,6 +52,7 @@ GPUSIM_PER_THREAD(cudaStreamGetId)
 GPUSIM_PER_THREAD(cudaStreamIsCapturing)
 GPUSIM_PER_THREAD(cudaStreamQuery)
 GPUSIM_PER_THREAD(cudaStreamSynchronize)
+GPUSIM_PER_THREAD(cudaStreamUpdateCaptureDependencies)
 GPUSIM_PER_THREAD(cudaStreamWaitEvent)
 
 GPUSIM_EXPORT cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t* launch,

@@ -25,6 +25,7 @@ struct State {
   Clock destroyed_streams;  // Their work, which the legacy stream must still follow.
   std::vector<std::shared_ptr<Capture>> captures;
   uint64_t records = 0;
+  uint64_t captures_until_break = 0;
 };
 
 State& state() { return immortal<State>(); }
@@ -56,7 +57,23 @@ void query(Position& position) {
   stream_order().host_waited(position.clock);
 }
 
+void require_valid(const Capture& capture) {
+  require(!capture.invalidated, cudaErrorStreamCaptureInvalidated);
+}
+
+// A wait for the whole device conflicts with every capture, in every mode. A program cannot know of
+// another thread's capture, so that is an error for both to handle, and no fault.
+void invalidate_captures() {
+  for (const std::shared_ptr<Capture>& capture : state().captures) {
+    if (capture->thread == std::this_thread::get_id())
+      fault_in_capture("this thread is capturing a stream of the device");
+    capture->invalidated = true;
+  }
+  require(state().captures.empty(), cudaErrorStreamCaptureUnsupported);
+}
+
 void wait_in_capture(Stream& stream, const Event& event) {
+  require_valid(*event.capture);
   if (&stream == &state().legacy) fault_in_capture("the legacy stream cannot join a capture");
   if (!stream.capturing()) {
     stream.capture = event.capture;
@@ -73,8 +90,11 @@ void wait_in_capture(Stream& stream, const Event& event) {
 void check_all_joined(const Stream& origin) {
   std::set<cudaGraphNode_t> joined(origin.last_nodes.begin(), origin.last_nodes.end());
   const std::vector<Node>& nodes = graphs()[origin.capture->graph].nodes;
+  const std::set<cudaGraphNode_t> captured(origin.capture->nodes.begin(),
+                                           origin.capture->nodes.end());
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!joined.contains(node->handle)) {
+      if (!captured.contains(node->handle)) continue;
       fault_in_capture(node->work.name + " is on a forked stream that was never joined");
     }
     joined.insert(node->dependencies.begin(), node->dependencies.end());
@@ -106,7 +126,9 @@ void order_with_default_stream(Stream& stream) {
 void enqueue(cudaStream_t handle, Work work) {
   Stream& stream = find_stream(handle);
   if (stream.capturing()) {
+    require_valid(*stream.capture);
     stream.last_nodes = {graphs()[stream.capture->graph].add(std::move(work), stream.last_nodes)};
+    stream.capture->nodes.push_back(stream.last_nodes[0]);
     return;
   }
   order_with_default_stream(stream);
@@ -130,6 +152,11 @@ void wait_for_stream(cudaStream_t handle) {
 void wait_for_device() {
   stream_order().host_waited_for_all();
   count({.host_syncs = 1});
+}
+
+bool is_being_captured(cudaGraph_t graph) {
+  return std::any_of(state().captures.begin(), state().captures.end(),
+                     [&](const auto& capture) { return capture->graph == graph; });
 }
 
 void forbid_during_capture() {
@@ -211,7 +238,7 @@ GPUSIM_EXPORT cudaError_t cudaStreamQuery(cudaStream_t stream) {
 
 GPUSIM_EXPORT cudaError_t cudaDeviceSynchronize() {
   return api(__func__, [] {
-    if (!state().captures.empty()) fault_in_capture("a stream of the device is being captured");
+    invalidate_captures();
     wait_for_device();
   });
 }
@@ -258,7 +285,11 @@ GPUSIM_EXPORT cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t on) {
   return api(__func__, [&] {
     Event& event = state().events[handle];
     Stream& stream = find_stream(on);
-    if (!stream.capturing()) order_with_default_stream(stream);
+    if (stream.capturing()) {
+      require_valid(*stream.capture);
+    } else {
+      order_with_default_stream(stream);
+    }
     static_cast<Position&>(event) = stream;
     event.serial = ++state().records;
   });
@@ -303,6 +334,7 @@ GPUSIM_EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStream
     stream.capture =
         std::make_shared<Capture>(Capture{graphs().add(std::make_shared<Graph>()), &stream, mode});
     stream.last_nodes.clear();
+    stream.capture->invalidated = count_down(state().captures_until_break);
     state().captures.push_back(stream.capture);
   });
 }
@@ -317,13 +349,12 @@ GPUSIM_EXPORT cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t*
         capture.thread != std::this_thread::get_id()) {
       fault_in_capture("the capture began on another thread");
     }
-    check_all_joined(stream);
+    if (!capture.invalidated) check_all_joined(stream);
     capture.ended = true;
     std::erase(state().captures, stream.capture);
-    if (call_fails()) {  // The capture still ends, as one that was invalidated does.
-      graphs().remove(std::exchange(capture.graph, nullptr));
-    }
+    if (call_fails() || capture.invalidated) graphs().remove(std::exchange(capture.graph, nullptr));
     if (graph != nullptr) *graph = capture.graph;
+    require_valid(capture);
     require(capture.graph != nullptr, cudaErrorUnknown);
   });
 }
@@ -342,6 +373,10 @@ GPUSIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle,
     }
     *status = stream.capturing() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     if (!stream.capturing()) return;
+    if (stream.capture->invalidated) {
+      *status = cudaStreamCaptureStatusInvalidated;
+      return;
+    }
     if (id != nullptr) *id = reinterpret_cast<uintptr_t>(stream.capture->graph);
     if (graph != nullptr) *graph = stream.capture->graph;
     if (last_nodes != nullptr) *last_nodes = stream.last_nodes.data();
@@ -354,6 +389,22 @@ GPUSIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle,
   });
 }
 
+GPUSIM_EXPORT cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t handle,
+                                                              cudaGraphNode_t* nodes,
+                                                              const cudaGraphEdgeData* edges,
+                                                              size_t count, unsigned flags) {
+  return api(__func__, [&] {
+    if (edges != nullptr) not_modelled("edge data");
+    Stream& stream = find_stream(handle);
+    require(stream.capturing(), cudaErrorIllegalState);
+    require_valid(*stream.capture);
+    std::set<cudaGraphNode_t> last(nodes, nodes + count);
+    if (flags == cudaStreamAddCaptureDependencies)
+      last.insert(stream.last_nodes.begin(), stream.last_nodes.end());
+    stream.last_nodes.assign(last.begin(), last.end());
+  });
+}
+
 GPUSIM_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
                                                 cudaStreamCaptureStatus* status) {
   return cudaStreamGetCaptureInfo(stream, status, nullptr, nullptr, nullptr, nullptr, nullptr);
@@ -361,6 +412,10 @@ GPUSIM_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
 
 GPUSIM_EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return infallible_api(__func__, [&] { std::swap(*mode, thread_capture_mode); });
+}
+
+GPUSIM_EXPORT void gpusimBreakCapture(uint64_t nth) {
+  infallible_api(__func__, [&] { state().captures_until_break = nth; });
 }
 
 }  // namespace gpusim

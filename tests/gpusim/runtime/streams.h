@@ -9,13 +9,17 @@
 
 #include "tests/gpusim/checks/stream_order.h"
 #include "tests/gpusim/runtime/api.h"
+#include "tests/gpusim/runtime/user_objects.h"
 
 namespace gpusim {
+
+struct Graph;
 
 struct Work {
   cudaGraphNodeType type;
   std::string name;
   std::function<void()> run;
+  std::shared_ptr<const Graph> child;  // What a child graph node does, in place of `run`.
 };
 
 struct Node {
@@ -28,6 +32,7 @@ struct Graph {
   cudaGraphNode_t add(Work work, std::vector<cudaGraphNode_t> dependencies);
 
   std::vector<Node> nodes;  // Each after those that it depends on.
+  References references;
 };
 
 inline Handles<cudaGraph_t, Graph>& graphs() { return immortal<Handles<cudaGraph_t, Graph>>(); }
@@ -39,6 +44,8 @@ struct Capture {
   const Stream* origin;
   cudaStreamCaptureMode mode;
   std::thread::id thread = std::this_thread::get_id();
+  std::vector<cudaGraphNode_t> nodes;  // Those from streams. The program may add others itself.
+  bool invalidated = false;
   bool ended = false;
 };
 
@@ -68,6 +75,8 @@ void order_with_default_stream(Stream& stream);
 // These count as the host waiting.
 void wait_for_stream(cudaStream_t handle);
 void wait_for_device();
+
+bool is_being_captured(cudaGraph_t graph);
 
 // Faults if a capture's mode forbids this thread the calls that may wait or allocate.
 void forbid_during_capture();
