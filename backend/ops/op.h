@@ -17,6 +17,7 @@ namespace winnow {
 struct DeviceRef;
 struct DeviceTensor;
 class Recorder;
+class RowCall;
 
 // One node about to run, as its shape rule sees it: the same on both devices.
 class OpCall {
@@ -194,6 +195,9 @@ struct OpDef {
 
   // Whether it may give other results for the same inputs. Such a node is never folded or merged.
   bool random = false;
+
+  // Where the rows of a batch go. Without it, the op is taken to mix them.
+  void (*rows)(RowCall&) = nullptr;
 };
 
 // In a build without CUDA, drops the function, and with it the need for its launchers.
