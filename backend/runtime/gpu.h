@@ -7,6 +7,7 @@
 #include <string>
 
 #include "backend/schedule/schedule.h"
+#include "cuda_kernels/fusion/compiled_kernels.h"
 #include "winnow/cuda.h"
 
 namespace winnow {
@@ -64,8 +65,8 @@ class Gpu {
 
   virtual std::unique_ptr<Queue> make_queue() = 0;
 
-  // The kernel for a generated source. Null where NVRTC is missing, or cannot serve.
-  virtual const void* compile(const std::string& source) = 0;
+  virtual CompiledKernels compile(std::span<const std::string> sources,
+                                  const CompileSettings& settings) = 0;
 
   // Copies weights to the device, in chunks, and waits. No run may be using them when they go.
   virtual std::vector<DeviceMemory> upload(std::span<const Tensor> weights) = 0;

@@ -39,9 +39,10 @@ class CudaGpu final : public Gpu {
   void trim() override { pool_->trim(); }
   std::unique_ptr<Queue> make_queue() override { return make_cuda_queue(index_, pool_); }
 
-  const void* compile(const std::string& source) override {
+  CompiledKernels compile(std::span<const std::string> sources,
+                          const CompileSettings& settings) override {
     const DeviceScope scope(index_);
-    return compiler_->kernel_for(source);
+    return compiler_->kernels_for(sources, settings);
   }
 
   std::vector<DeviceMemory> upload(std::span<const Tensor> weights) override {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "backend/schedule/fusion_graph.h"
-#include "cuda_kernels/fusion/fused_kernel.h"
 
 namespace winnow {
 namespace {
@@ -48,16 +47,9 @@ class Analyzer {
     if (form.output.offset != 0 || buffers_[form.output.buffer].touched || output.zeroed ||
         output.uploaded())
       return std::nullopt;
-    std::optional<FusableFacts> facts = facts_of(form, recorder_);
-    if (!facts) return std::nullopt;
-    int64_t span = capacity(facts->extents);
-    for (std::size_t k = 0; k < form.inputs.size(); ++k) {
-      if (!form.inputs[k]) continue;
-      if (form.inputs[k].buffer == form.output.buffer) return std::nullopt;
-      span = std::max(
-          span, segment_.buffers[form.inputs[k].buffer].bytes / facts->inputs[k].element_bytes);
-    }
-    return span <= kMaxFusedElements && recorder_.fits_32_bits(span) ? facts : std::nullopt;
+    for (const DeviceRef& input : form.inputs)
+      if (input.buffer == form.output.buffer) return std::nullopt;
+    return facts_of(form, recorder_);
   }
 
   void add_node(const Task& task, FusableFacts facts) {
@@ -113,7 +105,6 @@ class Analyzer {
   static void cut(FusionGraph::Node& node) { node.stored = node.cut = true; }
 
   void bound_cost(FusionGraph::Node& node) {
-    const int64_t elements = capacity(node.facts.extents);
     const int64_t limit = node.facts.line_threads > 0 ? kMaxLineCost : kMaxCost;
     do {
       node.cost = 1;
@@ -122,9 +113,7 @@ class Analyzer {
         if (node.producers[k] < 0) continue;
         FusionGraph::Node& producer = graph_.nodes[node.producers[k]];
         // Broadcast to a large result, it would be computed over and over.
-        if (elements >= recorder_.tuning("fusion_large_elements") && producer.cost > 1 &&
-            elements > 2 * capacity(producer.facts.extents))
-          cut(producer);
+        if (node.facts.inputs[k].repeats && producer.cost > 1) cut(producer);
         if (producer.cut) continue;
         node.cost += producer.cost * node.facts.inputs[k].reads;
         if (costliest == nullptr || producer.cost > costliest->cost) costliest = &producer;

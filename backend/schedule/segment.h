@@ -10,6 +10,7 @@
 
 namespace winnow {
 
+struct FusedGroup;
 struct Step;
 
 // What a DeviceRef's `buffer` indexes.
@@ -42,6 +43,11 @@ struct Task {
   std::vector<Launch> launches;
   std::vector<int> steps;  // Indices into Segment::steps.
   std::shared_ptr<const Fusable> form;
+  bool may_fault = true;  // Whether its launches can record a fault.
+
+  // After fusion, a task is a copy of the unfused task `origin`, or else one generated kernel.
+  int origin = -1;
+  std::shared_ptr<const FusedGroup> group;
 };
 
 struct Download {

@@ -46,6 +46,7 @@ void SegmentBuilder::fusable(const Fusable& form, const std::function<void()>& r
     tasks[first].launches.push_back(std::move(tasks[i].launches.front()));
   tasks.resize(first + 1);
   tasks[first].form = std::make_shared<Fusable>(form);
+  tasks[first].may_fault = may_fault(form);
 }
 
 void SegmentBuilder::begin(const Step* step, bool sized_by_capacity) {

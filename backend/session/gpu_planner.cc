@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backend/runtime/compile.h"
 #include "backend/trace/placer.h"
 
 namespace winnow {
@@ -78,7 +79,8 @@ GpuPlanner::GpuPlanner(const Program& program, const SessionOptions& options, Gp
       options_(options),
       gpu_(gpu),
       weights_(upload_weights(program, gpu)),
-      tuning_(options.tuning, spare_bytes(program, weights_, options.limits, gpu)) {}
+      tuning_(options.tuning, spare_bytes(program, weights_, options.limits, gpu)),
+      compile_(compile_for(options, gpu)) {}
 
 void GpuPlanner::prepare(Request& request, Context& context) {
   request.cpu.check_cancelled();
@@ -128,7 +130,7 @@ Replay GpuPlanner::trace(Request& request, Frame& frame, Queue* queue) {
        .memory_limit = gpu_ != nullptr ? gpu_->memory_limit() : std::numeric_limits<int64_t>::max(),
        .host_memory = request.cpu.memory,
        .separate_buffers = options_.separate_buffers,
-       .compile = kernel_source(queue == nullptr),
+       .compile = queue != nullptr ? compile_ : compile_for(options_, nullptr),
        .queue = queue,
        .may_block = request.may_block,
        .inputs = inputs.host,
@@ -177,18 +179,6 @@ std::vector<Destination> GpuPlanner::place_inputs(const Request& request, Frame&
     ++destinations.back().input->other_holders;
   }
   return destinations;
-}
-
-CompileKernel GpuPlanner::kernel_source(bool only_planning) {
-  if (!options_.fusion) return nullptr;
-  if (only_planning) return [](const std::string&) { return nullptr; };
-  return [this](const std::string& source) -> std::optional<const void*> {
-    if (const void* kernel = gpu_->compile(source)) return kernel;
-    std::call_once(warned_of_no_fusion_, [this] {
-      log(LogLevel::kWarning, "NVRTC is missing or cannot serve, so ops run unfused");
-    });
-    return std::nullopt;
-  };
 }
 
 bool GpuPlanner::is_keyed(const Request& request, std::size_t input) const {

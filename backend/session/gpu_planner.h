@@ -27,7 +27,6 @@ class GpuPlanner {
  private:
   Replay trace(Request& request, Frame& frame, Queue* queue);
   std::vector<Destination> place_inputs(const Request& request, Frame& frame) const;
-  CompileKernel kernel_source(bool only_planning);
   bool is_keyed(const Request& request, std::size_t input) const;
   std::string plan_key(const Request& request) const;
   void log(LogLevel level, std::string_view message) const;
@@ -37,8 +36,8 @@ class GpuPlanner {
   Gpu* gpu_;
   const Weights weights_;
   const TuningValues tuning_;
+  const CompileKernels compile_;
   PlanCache plans_;
-  std::once_flag warned_of_no_fusion_;
 };
 
 }  // namespace winnow

@@ -135,7 +135,8 @@ std::shared_ptr<const Schedule> Tracer::seal(const Step* waiter, std::string_vie
   };
   Segment segment = builder_.take(allocate, last);
   if constexpr (WINNOW_HAS_CUDA) {
-    if (setup_.compile) fuse(segment, builder_, setup_.compile);
+    if (auto fused = setup_.compile ? fuse(segment, builder_, setup_.compile) : std::nullopt)
+      segment.tasks = std::move(*fused);
   }
   for (BufferSpec& buffer : segment.buffers) {
     if (!setup_.separate_buffers || buffer.home != Home::kArena) continue;

@@ -24,7 +24,7 @@ struct TraceSetup {
   int64_t memory_limit;
   HostPool& host_memory;
   bool separate_buffers;
-  CompileKernel compile;  // Empty where nothing is to be fused.
+  CompileKernels compile;  // Empty where nothing is to be fused.
 
   // Null when only planning: then nothing is launched, and the CPU's results stand in.
   Queue* queue;

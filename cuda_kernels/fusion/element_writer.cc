@@ -24,7 +24,9 @@ std::string ElementWriter::word(int node) const {
 }
 
 Expression ElementWriter::run(int node) {
-  return fmt::format("Run{{state, {}}}", text_.integer(key(node, "step"), nodes_[node].step));
+  const Expression step = text_.integer(key(node, "step"), nodes_[node].step);
+  if (step_arguments_[node] < 0) step_arguments_[node] = text_.launch().argument_offsets.back();
+  return fmt::format("Run{{state, {}}}", step);
 }
 
 Expression ElementWriter::output(int node, const Expression& position) {

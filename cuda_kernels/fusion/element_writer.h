@@ -11,7 +11,8 @@ namespace winnow {
 
 class ElementWriter {
  public:
-  ElementWriter(std::span<const FusedNode> nodes, KernelText& text) : nodes_(nodes), text_(text) {}
+  ElementWriter(std::span<const FusedNode> nodes, KernelText& text)
+      : nodes_(nodes), text_(text), step_arguments_(nodes.size(), -1) {}
 
   // These give the element's bits. A bad index or divisor gives zero, and records nothing.
   Expression output(int node, const Expression& position);
@@ -23,6 +24,7 @@ class ElementWriter {
 
   // The node's Run, through which it records faults.
   Expression run(int node);
+  const std::vector<int32_t>& step_arguments() const { return step_arguments_; }
 
   // Names one of a node's numbers, so that each becomes an argument once.
   static std::string key(int node, const char* what, std::size_t which = 0);
@@ -46,6 +48,7 @@ class ElementWriter {
 
   std::span<const FusedNode> nodes_;
   KernelText& text_;
+  std::vector<int32_t> step_arguments_;
 };
 
 }  // namespace winnow

@@ -29,6 +29,17 @@ struct Fusable {
   DeviceRef output;
 };
 
+// Calls `visit` with each DeviceRef of the form, absent ones too, always in the same order.
+template <typename Form, typename Visit>
+  requires std::is_same_v<std::remove_const_t<Form>, Fusable>
+void for_each_ref(Form& form, Visit&& visit) {
+  for (auto& input : form.inputs) visit(input);
+  visit(form.output);
+}
+
+// Whether computing it can record a fault.
+bool may_fault(const Fusable& form);
+
 // Calls the plan's launcher, and tells the recorder what its launches compute.
 void launch_fusable(const Fusable& form, Recorder& recorder);
 
@@ -37,14 +48,16 @@ struct FusableFacts {
   struct Input {
     int element_bytes;
     int reads = 1;  // How often generated code spells out the read, for one element of output.
+    bool repeats = false;  // Whether a large output reads each of its elements many times.
   };
 
   std::vector<Input> inputs;
   Shape extents;  // Their product is the number of elements, or for a line op of its input's.
   std::vector<int32_t> counts;  // The device-side counts that it depends on.
 
-  int line_threads = 0;  // For a reduction, Softmax or CumSum: how many threads take each row.
-  bool may_fault = false;
+  int line_threads = 0;      // For a reduction, Softmax or CumSum: how many threads take each row.
+  bool needs_check = false;  // Whether it has indices or divisors, of which any may be bad.
+  bool is_large = false;     // Whether its time is that of its memory traffic, not of a launch.
 };
 
 // Nothing where only its own launches can do the work, or do it well.

@@ -18,6 +18,22 @@ namespace {
 // Generated code chooses among these with a chain of branches.
 constexpr std::size_t kMaxAlternatives = 16;
 
+// Generated code uses 32-bit offsets, and steps a whole grid past the last element.
+constexpr int64_t kMaxFusedElements = (int64_t{1} << 31) - 1;
+
+// How far into its source a view can reach, in elements. The bound may overflow an integer.
+double reach_of(const StridedView& view) {
+  double reach = static_cast<double>(view.offset.high) + 1;
+  for (int axis = 0; axis < view.rank(); ++axis)
+    reach += static_cast<double>(std::max<int64_t>(view.extents[axis].high - 1, 0)) *
+             static_cast<double>(std::max<int64_t>(view.strides[axis].high, 0));
+  return reach;
+}
+
+double elements_of(const Dim& rows, const Dim& row_elements) {
+  return static_cast<double>(rows.capacity()) * static_cast<double>(row_elements.capacity());
+}
+
 class Inspector {
  public:
   Inspector(const Fusable& form, const Recorder& recorder)
@@ -25,22 +41,29 @@ class Inspector {
     facts_.inputs.assign(form.inputs.size(), {bytes_});
   }
 
-  FusableFacts finish() && {
+  std::optional<FusableFacts> finish() && {
+    const double span = std::max(span_, static_cast<double>(capacity(facts_.extents)));
+    if (span > kMaxFusedElements || !recorder_.fits_32_bits(static_cast<int64_t>(span)))
+      return std::nullopt;
     uses(facts_.extents);
+    facts_.is_large = is_large();
     return std::move(facts_);
   }
 
   bool operator()(const ElementwisePlan& plan) {
-    for (std::size_t k = 0; k < plan.operands.size(); ++k)
-      facts_.inputs[k].element_bytes = dtype_size(plan.operands[k].type);
     facts_.extents = plan.shape;
-    facts_.may_fault = plan.faults_on_zero();
+    for (std::size_t k = 0; k < plan.operands.size(); ++k) {
+      facts_.inputs[k].element_bytes = dtype_size(plan.operands[k].type);
+      reads(k, static_cast<double>(capacity(plan.operands[k].shape)));
+    }
+    facts_.needs_check = plan.faults_on_zero();
     return true;
   }
 
   bool operator()(const StridedView& view) {
     facts_.extents = view.extents;
     uses(view);
+    reads(0, reach_of(view));
     // A large transpose needs its tiles, or nearly all of each sector is read in vain.
     const Shape strides = merged(view).strides;
     const auto step = [](const Dim& stride) { return std::abs(stride.capacity()); };
@@ -53,7 +76,9 @@ class Inspector {
   bool operator()(const IndexPlan& plan) {
     facts_.inputs[1] = {dtype_size(plan.index_type), static_cast<int>(plan.indexed.size())};
     facts_.extents = {plan.items, plan.row_elements};
-    facts_.may_fault = !plan.indexed.empty();
+    facts_.needs_check = !plan.indexed.empty();
+    reads(0, elements_of(plan.data_rows, plan.row_elements));
+    reads(1, elements_of(plan.tuples, std::ssize(plan.indexed)));
     uses({plan.tuples});
     for (const auto* axes : {&plan.positions, &plan.indexed})
       for (const auto& [extent, stride] : *axes) uses({extent, stride});
@@ -70,6 +95,7 @@ class Inspector {
     facts_.extents = plan.extents;
     uses(plan.kept);
     uses(plan.before);
+    span_ = reach_of(plan.kept);
     return true;
   }
 
@@ -108,6 +134,13 @@ class Inspector {
     return capacity(facts_.extents) >= recorder_.tuning("fusion_large_elements");
   }
 
+  // Input `k` has up to that many elements.
+  void reads(std::size_t k, double elements) {
+    span_ = std::max(span_, elements);
+    facts_.inputs[k].repeats =
+        is_large() && static_cast<double>(capacity(facts_.extents)) > 2 * elements;
+  }
+
   bool takes_rows(const AxisSplit& lines, const LineLayout& layout) {
     facts_.extents = {lines.outer, lines.length};
     facts_.line_threads = layout.threads;
@@ -127,6 +160,7 @@ class Inspector {
 
   const Recorder& recorder_;
   int bytes_;
+  double span_ = 0;  // The most elements of any input.
   FusableFacts facts_;
 };
 

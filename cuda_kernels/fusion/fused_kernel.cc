@@ -52,7 +52,7 @@ class JobWriter {
 
   FusedKernel finish() {
     text_.launch().grid = {blocks_, kThreads};
-    return {text_.source(kThreads), std::move(text_.launch())};
+    return {text_.source(kThreads), std::move(text_.launch()), elements_.step_arguments()};
   }
 
  private:

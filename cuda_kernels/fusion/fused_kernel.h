@@ -9,9 +9,6 @@
 
 namespace winnow {
 
-// Generated code uses 32-bit offsets, and steps a whole grid past the last element.
-inline constexpr int64_t kMaxFusedElements = (int64_t{1} << 31) - 1;
-
 struct FusedNode {
   const Fusable* form;
   const FusableFacts* facts;
@@ -37,6 +34,9 @@ struct FusedJob {
 struct FusedKernel {
   std::string source;
   Launch launch;  // Complete but for `kernel`.
+
+  // For each node, where its step lies in the arguments, or -1.
+  std::vector<int32_t> step_arguments;
 };
 
 FusedKernel write_fused_kernel(std::span<const FusedNode> nodes, std::span<const FusedJob> jobs,

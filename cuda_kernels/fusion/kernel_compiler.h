@@ -2,8 +2,11 @@
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <unordered_map>
+
+#include "cuda_kernels/fusion/compiled_kernels.h"
 
 namespace winnow {
 
@@ -13,9 +16,9 @@ class KernelCompiler {
  public:
   explicit KernelCompiler(int compute_capability) : compute_capability_(compute_capability) {}
 
-  // A handle for cudaLaunchKernel that lasts as long as this object. Null where NVRTC is missing,
-  // the driver is too old for its output, or the cache is full; the unfused kernels run then.
-  const void* kernel_for(const std::string& source);
+  // The kernels last as long as this object.
+  CompiledKernels kernels_for(std::span<const std::string> sources,
+                              const CompileSettings& settings);
 
  private:
   struct Compiled {
@@ -23,6 +26,7 @@ class KernelCompiler {
     const void* kernel = nullptr;
   };
 
+  const void* kernel_for(const std::string& source);
   Compiled compile(const std::string& source) const;
 
   int compute_capability_;

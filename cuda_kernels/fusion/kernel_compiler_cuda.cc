@@ -80,6 +80,15 @@ std::string compile_to_ptx(const std::string& source, int compute_capability) {
 
 }  // namespace
 
+CompiledKernels KernelCompiler::kernels_for(std::span<const std::string> sources,
+                                            const CompileSettings& /*settings*/) {
+  CompiledKernels compiled;
+  for (const std::string& source : sources)
+    if (compiled.kernels.emplace_back(kernel_for(source)) == nullptr)
+      return {.failure = "NVRTC is missing or cannot serve"};
+  return compiled;
+}
+
 const void* KernelCompiler::kernel_for(const std::string& source) {
   if (nvrtc().library == nullptr) return nullptr;
   {

@@ -49,12 +49,17 @@ struct SessionOptions {
   // The library never prints. This may be called from any thread that uses the session.
   std::function<void(LogLevel, std::string_view message)> log;
 
+  // The folder that keeps compiled kernels for later processes; "" keeps none. Unset, it is
+  // $WINNOW_KERNEL_CACHE, or else winnow/kernels in the user's cache folder.
+  std::optional<std::string> kernel_cache;
+
   // Switches for comparing and debugging.
   bool reference_kernels = false;  // Plain loops rather than the tuned CPU kernels.
   bool rewrites = true;            // Passes beyond constant folding.
   bool fusion = true;
   bool cuda_graphs = true;
   bool separate_buffers = false;  // One allocation for each buffer, so that tools see overruns.
+  std::string dump_kernels;       // A folder to write the source of each generated kernel to.
 
   // Overrides of the tuning table, by name.
   std::map<std::string, std::int64_t> tuning;
