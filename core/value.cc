@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "core/errors.h"
+#include "core/sequence_view.h"
 
 namespace winnow {
 namespace {
@@ -26,8 +27,12 @@ Value::Value(Tensor tensor)
     : kind_(tensor.type() == DType::kUndefined ? ValueKind::kNone : ValueKind::kTensor),
       tensor_(std::move(tensor)) {}
 
-Value::Value(Sequence sequence)
-    : kind_(ValueKind::kSequence), container_(std::make_shared<Sequence>(std::move(sequence))) {}
+Value::Value(Sequence sequence) : kind_(ValueKind::kSequence) {
+  auto data = std::make_shared<SequenceData>();
+  data->length = std::ssize(sequence.items);
+  data->whole = std::move(sequence);
+  container_ = std::move(data);
+}
 
 Value::Value(Map map) : kind_(ValueKind::kMap), container_(std::make_shared<Map>(std::move(map))) {}
 
@@ -38,7 +43,7 @@ const Tensor& Value::tensor() const {
 
 const Sequence& Value::sequence() const {
   expect_kind(ValueKind::kSequence);
-  return *static_cast<const Sequence*>(container_.get());
+  return static_cast<const SequenceData*>(container_.get())->sequence();
 }
 
 const Map& Value::map() const {

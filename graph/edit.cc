@@ -87,6 +87,8 @@ void set_constant(ValueInfo& info, Value value) {
     info.type.kind = ValueKind::kTensor;
     info.type.element = value.tensor().type();
   }
+  // A copy of its own, so that it does not keep alive what a run appends to it.
+  if (value.kind() == ValueKind::kSequence) value = Sequence(value.sequence());
   info.constant = std::move(value);
 }
 

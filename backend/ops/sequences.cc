@@ -1,6 +1,7 @@
 // Sequences and optionals. They stay on the CPU, and share their tensors' elements.
 #include "backend/ops/layout.h"
 #include "core/dispatch.h"
+#include "core/sequence_view.h"
 
 namespace winnow {
 namespace {
@@ -15,10 +16,9 @@ int64_t position_in(const CpuCall& call, int input, int64_t length, int64_t last
   return position < 0 ? position + length : position;
 }
 
-void expect_element_type(const Sequence& sequence, const Tensor& item) {
-  if (item.type() != sequence.element_type)
-    throw invalid("a sequence of {} cannot hold a tensor of {}", sequence.element_type,
-                  item.type());
+void expect_element_type(DType type, const Tensor& item) {
+  if (item.type() != type)
+    throw invalid("a sequence of {} cannot hold a tensor of {}", type, item.type());
 }
 
 void sequence_empty(CpuCall& call) {
@@ -29,37 +29,41 @@ void sequence_empty(CpuCall& call) {
 void sequence_construct(CpuCall& call) {
   Sequence sequence{call.type(0)};
   for (int i = 0; i < call.input_count(); ++i) {
-    expect_element_type(sequence, call.input(i));
+    expect_element_type(sequence.element_type, call.input(i));
     sequence.items.push_back(call.value(i));
   }
   call.set_output(0, std::move(sequence));
 }
 
 void sequence_insert(CpuCall& call) {
-  Sequence sequence = call.value(0).sequence();
-  const int64_t length = std::ssize(sequence.items);
-  expect_element_type(sequence, call.input(1));
+  const SequenceView view(call.value(0));
+  const int64_t length = view.length();
+  expect_element_type(view.element_type(), call.input(1));
   const int64_t at = call.has_input(2) ? position_in(call, 2, length, length) : length;
+  if (at == length) return call.set_output(0, view.with_appended(call.value(1)));
+  Sequence sequence = call.value(0).sequence();
   sequence.items.insert(sequence.items.begin() + at, call.value(1));
   call.set_output(0, std::move(sequence));
 }
 
 void sequence_erase(CpuCall& call) {
-  Sequence sequence = call.value(0).sequence();
-  const int64_t length = std::ssize(sequence.items);
+  const SequenceView view(call.value(0));
+  const int64_t length = view.length();
   if (length == 0) throw invalid("the sequence is empty");
   const int64_t at = call.has_input(1) ? position_in(call, 1, length, length - 1) : length - 1;
+  if (at == length - 1) return call.set_output(0, view.without_last());
+  Sequence sequence = call.value(0).sequence();
   sequence.items.erase(sequence.items.begin() + at);
   call.set_output(0, std::move(sequence));
 }
 
 void sequence_at(CpuCall& call) {
-  const std::vector<Value>& items = call.value(0).sequence().items;
-  call.set_output(0, items[position_in(call, 1, std::ssize(items), std::ssize(items) - 1)]);
+  const SequenceView view(call.value(0));
+  call.set_output(0, view.at(position_in(call, 1, view.length(), view.length() - 1)));
 }
 
 void sequence_length(CpuCall& call) {
-  call.set_output(0, Tensor::of<int64_t>({}, {std::ssize(call.value(0).sequence().items)}));
+  call.set_output(0, Tensor::of<int64_t>({}, {SequenceView(call.value(0)).length()}));
 }
 
 // Pieces of `piece` each, but for a shorter last one.
@@ -127,17 +131,17 @@ void optional_get_element(CpuCall& call) {
 }  // namespace
 
 void register_sequences(OpTable& table) {
-  table.add({.op = "SequenceEmpty", .cpu = sequence_empty});
-  table.add({.op = "SequenceConstruct", .cpu = sequence_construct});
-  table.add({.op = "SequenceInsert", .cpu = sequence_insert});
-  table.add({.op = "SequenceErase", .cpu = sequence_erase});
-  table.add({.op = "SequenceAt", .cpu = sequence_at});
-  table.add({.op = "SequenceLength", .cpu = sequence_length});
-  table.add({.op = "SplitToSequence", .cpu = split_to_sequence});
-  table.add({.op = "ConcatFromSequence", .cpu = concat_from_sequence});
-  table.add({.op = "Optional", .cpu = make_optional});
-  table.add({.op = "OptionalHasElement", .cpu = optional_has_element});
-  table.add({.op = "OptionalGetElement", .cpu = optional_get_element});
+  table.add({.op = "SequenceEmpty", .cpu = sequence_empty, .exact = true});
+  table.add({.op = "SequenceConstruct", .cpu = sequence_construct, .exact = true});
+  table.add({.op = "SequenceInsert", .cpu = sequence_insert, .exact = true});
+  table.add({.op = "SequenceErase", .cpu = sequence_erase, .exact = true});
+  table.add({.op = "SequenceAt", .cpu = sequence_at, .exact = true});
+  table.add({.op = "SequenceLength", .cpu = sequence_length, .exact = true});
+  table.add({.op = "SplitToSequence", .cpu = split_to_sequence, .exact = true});
+  table.add({.op = "ConcatFromSequence", .cpu = concat_from_sequence, .exact = true});
+  table.add({.op = "Optional", .cpu = make_optional, .exact = true});
+  table.add({.op = "OptionalHasElement", .cpu = optional_has_element, .exact = true});
+  table.add({.op = "OptionalGetElement", .cpu = optional_get_element, .exact = true});
 }
 
 }  // namespace winnow

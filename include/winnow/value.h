@@ -40,6 +40,8 @@ class WINNOW_API Value {
   const Map& map() const;
 
  private:
+  friend class SequenceView;
+
   void expect_kind(ValueKind kind) const;
 
   ValueKind kind_ = ValueKind::kNone;
