@@ -1,6 +1,6 @@
 winnow_layer(backend USES winnow_graph winnow_allocator winnow_cpu_kernels winnow_cuda_kernels)
 find_package(nlohmann_json CONFIG REQUIRED)
-target_link_libraries(winnow_backend PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(winnow_backend PRIVATE winnow_authoring nlohmann_json::nlohmann_json)
 winnow_precompile(winnow_backend fmt/ranges.h backend/ops/op.h core/dispatch.h core/elements.h
   winnow/session.h)
 

@@ -2,6 +2,7 @@
 #include "cpu_kernels/reference/cast.h"
 
 #include "backend/ops/formula.h"
+#include "backend/ops/size_rules.h"
 #include "core/dispatch.h"
 #include "cuda_kernels/launch.h"
 
@@ -30,6 +31,14 @@ void cast_cpu(CpuCall& call) {
     return run_formula<cast>(call);
   Tensor y = call.output(0, type, x.extents());
   cast_reference(x, y, cast_options(call.node()));
+}
+
+SizeTensor cast_sizes(const OpCall& call) {
+  SizeTensor result = input_sizes(call, 0);
+  result.type = target_type(call);
+  if (result.type == DType::kBool)
+    for (Dim& value : result.values) value = 1 - sizes::equal(value, 0);
+  return result;
 }
 
 DType bit_cast_type(const OpCall& call) {
@@ -67,8 +76,9 @@ void bit_cast_cuda(CudaCall& call) {
 }  // namespace
 
 void register_cast(OpTable& table) {
-  OpDef definition = formula_op<cast>("Cast");
+  OpDef definition = formula_op<cast>("Cast", {.size_rule = cast_sizes, .exact = true});
   definition.cpu = cast_cpu;
+  definition.channels_last = ChannelsLast::kNever;
   table.add(definition);
   definition.op = "CastLike";
   definition.shape_inputs = {1};
@@ -76,7 +86,8 @@ void register_cast(OpTable& table) {
   table.add({.op = "BitCast",
              .cpu = bit_cast_cpu,
              .cuda = on_cuda(bit_cast_cuda),
-             .cuda_takes = is_scalar_type});
+             .cuda_takes = is_scalar_type,
+             .exact = true});
 }
 
 }  // namespace winnow

@@ -108,9 +108,26 @@ void unique_cuda(CudaCall& call) {
 }  // namespace
 
 void register_compact(OpTable& table) {
-  table.add({.op = "NonZero", .first_opset = 9, .cpu = nonzero_cpu, .cuda = on_cuda(nonzero_cuda)});
-  table.add({.op = "Compress", .first_opset = 9, .cpu = compress_cpu});
-  table.add({.op = "Unique", .first_opset = 11, .cpu = unique_cpu, .cuda = on_cuda(unique_cuda)});
+  table.add({.op = "NonZero",
+             .first_opset = 9,
+             .cpu = nonzero_cpu,
+             .cuda = on_cuda(nonzero_cuda),
+             .exact = true,
+             .cost = Cost::kSelects,
+             .sized_by_data = true});
+  table.add({.op = "Compress",
+             .first_opset = 9,
+             .cpu = compress_cpu,
+             .exact = true,
+             .cost = Cost::kSelects,
+             .sized_by_data = true});
+  table.add({.op = "Unique",
+             .first_opset = 11,
+             .cpu = unique_cpu,
+             .cuda = on_cuda(unique_cuda),
+             .exact = true,
+             .cost = Cost::kSelects,
+             .sized_by_data = true});
 }
 
 }  // namespace winnow

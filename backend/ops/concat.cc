@@ -108,7 +108,9 @@ void register_concat(OpTable& table) {
   table.add({.op = "Concat",
              .cpu = concat_cpu,
              .cuda = on_cuda(concat_cuda),
-             .moved_inputs = InputSet::from(0)});
+             .moved_inputs = InputSet::from(0),
+             .exact = true,
+             .channels_last = ChannelsLast::kJoinsOnAxis});
 }
 
 }  // namespace winnow

@@ -4,9 +4,9 @@
 namespace winnow {
 
 void register_control_flow(OpTable& table) {
-  table.add({.op = "If", .host_inputs = {0}});
-  table.add({.op = "Loop", .host_inputs = {0, 1}});
-  table.add({.op = "Scan", .first_opset = 8});
+  table.add({.op = "If", .host_inputs = {0}, .exact = true});
+  table.add({.op = "Loop", .host_inputs = {0, 1}, .exact = true});
+  table.add({.op = "Scan", .first_opset = 8, .exact = true});
 }
 
 }  // namespace winnow

@@ -111,10 +111,11 @@ void col2im_cpu(CpuCall& call) {
 }  // namespace
 
 void register_conv(OpTable& table) {
-  table.add({.op = "Conv", .cpu = conv_cpu});
-  table.add({.op = "Conv", .domain = kInternalDomain, .cpu = folded_conv_cpu});
-  table.add({.op = "ConvTranspose", .cpu = conv_transpose_cpu});
-  table.add({.op = "DeformConv", .first_opset = 19, .cpu = deform_conv_cpu});
+  table.add({.op = "Conv", .cpu = conv_cpu, .cost = Cost::kHeavy});
+  table.add(
+      {.op = "Conv", .domain = kInternalDomain, .cpu = folded_conv_cpu, .cost = Cost::kHeavy});
+  table.add({.op = "ConvTranspose", .cpu = conv_transpose_cpu, .cost = Cost::kHeavy});
+  table.add({.op = "DeformConv", .first_opset = 19, .cpu = deform_conv_cpu, .cost = Cost::kHeavy});
   table.add({.op = "Col2Im", .first_opset = 18, .cpu = col2im_cpu, .host_inputs = {1, 2}});
 }
 

@@ -1,5 +1,6 @@
 // Comparisons, logic, arithmetic and activations.
 #include "backend/ops/formula.h"
+#include "backend/ops/size_rules.h"
 #include "core/dispatch.h"
 
 namespace winnow {
@@ -99,11 +100,7 @@ Term clip(Formula& f) {
 
 Term parametric_relu(Formula& f) {
   const Term x = f.input(0);
-  Term slope = f.input(1);
-  // Before opset 7, a list of slopes holds one for each channel.
-  if (f.node().opset < 7 && slope.shape.size() == 1 && x.shape.size() > 2 &&
-      slope.shape[0] == x.shape[1])
-    slope.shape.resize(x.shape.size() - 1, 1);
+  const Term slope = f.input(1);
   if (broadcast(x.shape, slope.shape) != x.shape)
     throw invalid("a slope of shape {} does not broadcast to {}", to_string(slope.shape),
                   to_string(x.shape));
@@ -140,45 +137,93 @@ Term is_inf(Formula& f) {
                    static_cast<float>(f.node().flag("detect_negative"))});
 }
 
+template <sizes::Binary kBinary>
+SizeTensor fold_sizes(const OpCall& call) {
+  return combine_sizes(call, [](const Shape& x) { return sizes::fold(kBinary, x); });
+}
+
+template <sizes::Binary kBinary>
+SizeTensor compare_sizes(const OpCall& call) {
+  SizeTensor result = fold_sizes<kBinary>(call);
+  result.type = DType::kBool;
+  return result;
+}
+
+SizeTensor not_sizes(const OpCall& call) {
+  return combine_sizes(call, [](const Shape& x) { return 1 - x[0]; });
+}
+
+SizeTensor negate_sizes(const OpCall& call) {
+  return combine_sizes(call, [](const Shape& x) { return -x[0]; });
+}
+
+SizeTensor absolute_sizes(const OpCall& call) {
+  return combine_sizes(call, [](const Shape& x) { return max(x[0], -x[0]); });
+}
+
+SizeTensor where_sizes(const OpCall& call) {
+  return combine_sizes(call, [](const Shape& x) {
+    if (x[0].is_known()) return x[0].value() != 0 ? x[1] : x[2];
+    return x[2] + x[0] * (x[1] - x[2]);
+  });
+}
+
+using SizeRule = SizeTensor (*)(const OpCall&);
+
+// Correctly rounded steps in a fixed order.
+constexpr OpDef exact(SizeRule size_rule = nullptr) {
+  return {.size_rule = size_rule, .exact = true};
+}
+
+constexpr OpDef filter(SizeRule size_rule = nullptr) {
+  return {.size_rule = size_rule, .exact = true, .filters = true};
+}
+
+// An integer divisor may be zero.
+constexpr OpDef division(SizeRule size_rule = nullptr) {
+  return {.size_rule = size_rule, .exact = true, .may_fault = true};
+}
+
 constexpr OpDef kOps[] = {
-    formula_op<compare<kEqual>>("Equal"),
-    formula_op<compare<kLess>>("Less"),
-    formula_op<compare<kLess, true>>("Greater"),
-    formula_op<compare<kLessOrEqual>>("LessOrEqual"),
-    formula_op<compare<kLessOrEqual, true>>("GreaterOrEqual"),
-    formula_op<binary<kAnd>>("And"),
-    formula_op<binary<kOr>>("Or"),
-    formula_op<binary<kXor>>("Xor"),
-    formula_op<unary<kNot>>("Not"),
-    formula_op<bit_shift>("BitShift"),
-    formula_op<binary<kAnd>>("BitwiseAnd"),
-    formula_op<binary<kOr>>("BitwiseOr"),
-    formula_op<binary<kXor>>("BitwiseXor"),
-    formula_op<unary<kNot>>("BitwiseNot"),
+    formula_op<compare<kEqual>>("Equal", filter(compare_sizes<sizes::equal>)),
+    formula_op<compare<kLess>>("Less", filter(compare_sizes<sizes::less>)),
+    formula_op<compare<kLess, true>>("Greater", filter(compare_sizes<sizes::greater>)),
+    formula_op<compare<kLessOrEqual>>("LessOrEqual", filter(compare_sizes<sizes::at_most>)),
+    formula_op<compare<kLessOrEqual, true>>("GreaterOrEqual",
+                                            filter(compare_sizes<sizes::at_least>)),
+    formula_op<binary<kAnd>>("And", filter(fold_sizes<min>)),
+    formula_op<binary<kOr>>("Or", filter(fold_sizes<max>)),
+    formula_op<binary<kXor>>("Xor", filter()),
+    formula_op<unary<kNot>>("Not", filter(not_sizes)),
+    formula_op<bit_shift>("BitShift", filter()),
+    formula_op<binary<kAnd>>("BitwiseAnd", filter()),
+    formula_op<binary<kOr>>("BitwiseOr", filter()),
+    formula_op<binary<kXor>>("BitwiseXor", filter()),
+    formula_op<unary<kNot>>("BitwiseNot", filter()),
 
-    formula_op<binary<kAdd>>("Add"),
-    formula_op<binary<kSub>>("Sub"),
-    formula_op<binary<kMul>>("Mul"),
-    formula_op<binary<kDiv>>("Div"),
-    formula_op<modulo>("Mod"),
+    formula_op<binary<kAdd>>("Add", exact(fold_sizes<sizes::add>)),
+    formula_op<binary<kSub>>("Sub", exact(fold_sizes<sizes::subtract>)),
+    formula_op<binary<kMul>>("Mul", exact(fold_sizes<sizes::multiply>)),
+    formula_op<binary<kDiv>>("Div", division(fold_sizes<sizes::divide>)),
+    formula_op<modulo>("Mod", division()),
     formula_op<power>("Pow"),
-    formula_op<variadic<kMin>>("Min"),
-    formula_op<variadic<kMax>>("Max"),
-    formula_op<variadic<kAdd>>("Sum"),
-    formula_op<mean>("Mean"),
-    formula_op<where>("Where"),
-    formula_op<clip>("Clip"),
-    formula_op<is_nan>("IsNaN"),
-    formula_op<is_inf>("IsInf"),
+    formula_op<variadic<kMin>>("Min", exact(fold_sizes<min>)),
+    formula_op<variadic<kMax>>("Max", exact(fold_sizes<max>)),
+    formula_op<variadic<kAdd>>("Sum", exact()),
+    formula_op<mean>("Mean", exact()),
+    formula_op<where>("Where", filter(where_sizes)),
+    formula_op<clip>("Clip", exact()),
+    formula_op<is_nan>("IsNaN", exact()),
+    formula_op<is_inf>("IsInf", exact()),
 
-    formula_op<unary<kNeg>>("Neg"),
-    formula_op<absolute>("Abs"),
-    formula_op<unary<kSign>>("Sign"),
-    formula_op<unary<kFloor>>("Floor"),
-    formula_op<unary<kCeil>>("Ceil"),
-    formula_op<unary<kRound>>("Round"),
-    formula_op<unary<kSqrt>>("Sqrt"),
-    formula_op<unary<kReciprocal>>("Reciprocal"),
+    formula_op<unary<kNeg>>("Neg", exact(negate_sizes)),
+    formula_op<absolute>("Abs", exact(absolute_sizes)),
+    formula_op<unary<kSign>>("Sign", exact()),
+    formula_op<unary<kFloor>>("Floor", exact()),
+    formula_op<unary<kCeil>>("Ceil", exact()),
+    formula_op<unary<kRound>>("Round", exact()),
+    formula_op<unary<kSqrt>>("Sqrt", exact()),
+    formula_op<unary<kReciprocal>>("Reciprocal", exact()),
     formula_op<unary<kExp>>("Exp"),
     formula_op<unary<kLog>>("Log"),
     formula_op<error_function>("Erf"),
@@ -195,22 +240,22 @@ constexpr OpDef kOps[] = {
     formula_op<unary<kAcosh>>("Acosh"),
     formula_op<unary<kAtanh>>("Atanh"),
 
-    formula_op<unary<kRelu>>("Relu"),
+    formula_op<unary<kRelu>>("Relu", exact()),
     formula_op<unary<kSigmoid>>("Sigmoid"),
-    formula_op<with_alpha<kLeakyRelu>>("LeakyRelu"),
-    formula_op<parametric_relu>("PRelu"),
+    formula_op<with_alpha<kLeakyRelu>>("LeakyRelu", exact()),
+    formula_op<parametric_relu>("PRelu", exact()),
     formula_op<with_alpha<kElu>>("Elu"),
     formula_op<selu>("Selu"),
     formula_op<with_alpha<kCelu>>("Celu"),
-    formula_op<hard_sigmoid>("HardSigmoid"),
-    formula_op<unary<kHardSwish>>("HardSwish"),
+    formula_op<hard_sigmoid>("HardSigmoid", exact()),
+    formula_op<unary<kHardSwish>>("HardSwish", exact()),
     formula_op<unary<kSoftplus>>("Softplus"),
-    formula_op<unary<kSoftsign>>("Softsign"),
+    formula_op<unary<kSoftsign>>("Softsign", exact()),
     formula_op<gelu>("Gelu"),
     formula_op<unary<kMish>>("Mish"),
     formula_op<with_alpha<kSwish>>("Swish"),
-    formula_op<shrink>("Shrink"),
-    formula_op<with_alpha<kThresholdedRelu>>("ThresholdedRelu"),
+    formula_op<shrink>("Shrink", exact()),
+    formula_op<with_alpha<kThresholdedRelu>>("ThresholdedRelu", exact()),
 };
 
 }  // namespace

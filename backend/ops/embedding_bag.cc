@@ -1,7 +1,7 @@
 // EmbeddingBag, which graph/passes/fuse_embedding_bag.cc makes of PyTorch's Loop over bags.
 #include "cpu_kernels/reference/embedding_bag.h"
 
-#include "backend/ops/op.h"
+#include "backend/ops/index_rules.h"
 #include "cuda_kernels/indexing/embedding_bag.h"
 
 namespace winnow {
@@ -81,7 +81,10 @@ void register_embedding_bag(OpTable& table) {
              .domain = kInternalDomain,
              .cpu = embedding_bag_cpu,
              .cuda = on_cuda(embedding_bag_cuda),
-             .host_inputs = {kBagCount}});
+             .host_inputs = {kBagCount},
+             .may_fault = true,
+             .indices = {kIds, bound_of_axis},
+             .cost = Cost::kSelects});
 }
 
 }  // namespace winnow

@@ -62,13 +62,15 @@ void run_formula(Call& call) {
   formula.run(call, kBuild(formula));
 }
 
-// The definition of an op whose output `kBuild` describes.
+// The definition of an op whose output `kBuild` describes, with the rest of `traits`.
 template <Term (*kBuild)(Formula&)>
-constexpr OpDef formula_op(std::string_view op, bool (*cuda_takes)(DType) = is_scalar_type) {
-  return {.op = op,
-          .cpu = run_formula<kBuild, CpuCall>,
-          .cuda = on_cuda(run_formula<kBuild, CudaCall>),
-          .cuda_takes = cuda_takes};
+constexpr OpDef formula_op(std::string_view op, OpDef traits = {}) {
+  traits.op = op;
+  traits.cpu = run_formula<kBuild, CpuCall>;
+  traits.cuda = on_cuda(run_formula<kBuild, CudaCall>);
+  traits.cuda_takes = is_scalar_type;
+  traits.channels_last = ChannelsLast::kElementwise;
+  return traits;
 }
 
 }  // namespace winnow

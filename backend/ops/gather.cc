@@ -68,15 +68,29 @@ void register_gather(OpTable& table) {
   table.add({.op = "Gather",
              .cpu = gather_on_cpu<index_along_axis>,
              .cuda = on_cuda(gather_on_cuda<index_along_axis>),
-             .moved_inputs = {0}});
+             .moved_inputs = {0},
+             .exact = true,
+             .may_fault = true,
+             .indices = {1, bound_of_axis},
+             .cost = Cost::kSelects});
   table.add({.op = "GatherND",
              .first_opset = 11,
              .cpu = gather_on_cpu<index_batches_by_tuples>,
-             .cuda = on_cuda(gather_on_cuda<index_batches_by_tuples>)});
+             .cuda = on_cuda(gather_on_cuda<index_batches_by_tuples>),
+             .moved_inputs = {0},
+             .exact = true,
+             .may_fault = true,
+             .indices = {1, bounds_of_tuples},
+             .cost = Cost::kSelects});
   table.add({.op = "GatherElements",
              .first_opset = 11,
              .cpu = gather_on_cpu<index_each_element>,
-             .cuda = on_cuda(gather_on_cuda<index_each_element>)});
+             .cuda = on_cuda(gather_on_cuda<index_each_element>),
+             .moved_inputs = {0},
+             .exact = true,
+             .may_fault = true,
+             .indices = {1, bound_of_axis},
+             .cost = Cost::kSelects});
 }
 
 }  // namespace winnow

@@ -117,8 +117,14 @@ void lp_norm_cpu(CpuCall& call) {
 
 void register_image_norm(OpTable& table) {
   for (const std::string_view domain : {std::string_view(), kInternalDomain}) {
-    table.add({.op = "BatchNormalization", .domain = domain, .cpu = batch_norm_cpu});
-    table.add({.op = "LRN", .domain = domain, .cpu = lrn_cpu});
+    table.add({.op = "BatchNormalization",
+               .domain = domain,
+               .cpu = batch_norm_cpu,
+               .channels_last = ChannelsLast::kInternalOp});
+    table.add({.op = "LRN",
+               .domain = domain,
+               .cpu = lrn_cpu,
+               .channels_last = ChannelsLast::kInternalOp});
   }
   table.add({.op = "InstanceNormalization", .cpu = instance_norm_cpu});
   table.add({.op = "LpNormalization", .cpu = lp_norm_cpu});

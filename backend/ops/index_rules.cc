@@ -107,4 +107,15 @@ Indexing index_each_element(const OpCall& call) {
   return {std::move(plan), indices};
 }
 
+Extents bound_of_axis(const Node& node, std::span<const Extents> inputs) {
+  return {inputs[0][normalize_axis(node.integer("axis", 0), std::ssize(inputs[0]))]};
+}
+
+Extents bounds_of_tuples(const Node& node, std::span<const Extents> inputs) {
+  const Extents &data = inputs[0], &indices = inputs[1];
+  const int64_t first = node.integer("batch_dims", 0);
+  if (indices.empty() || first < 0 || indices.back() > std::ssize(data) - first) return {};
+  return {data.begin() + first, data.begin() + first + indices.back()};
+}
+
 }  // namespace winnow

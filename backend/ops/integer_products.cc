@@ -120,10 +120,14 @@ void qlinear_conv_cpu(CpuCall& call) {
 }  // namespace
 
 void register_integer_products(OpTable& table) {
-  table.add({.op = "MatMulInteger", .first_opset = 10, .cpu = matmul_integer_cpu});
-  table.add({.op = "ConvInteger", .first_opset = 10, .cpu = conv_integer_cpu});
-  table.add({.op = "QLinearMatMul", .first_opset = 10, .cpu = qlinear_matmul_cpu});
-  table.add({.op = "QLinearConv", .first_opset = 10, .cpu = qlinear_conv_cpu});
+  table.add(
+      {.op = "MatMulInteger", .first_opset = 10, .cpu = matmul_integer_cpu, .cost = Cost::kHeavy});
+  table.add(
+      {.op = "ConvInteger", .first_opset = 10, .cpu = conv_integer_cpu, .cost = Cost::kHeavy});
+  table.add(
+      {.op = "QLinearMatMul", .first_opset = 10, .cpu = qlinear_matmul_cpu, .cost = Cost::kHeavy});
+  table.add(
+      {.op = "QLinearConv", .first_opset = 10, .cpu = qlinear_conv_cpu, .cost = Cost::kHeavy});
 }
 
 }  // namespace winnow

@@ -184,14 +184,19 @@ void register_matmul(OpTable& table) {
   table.add({.op = "MatMul",
              .cpu = matmul_cpu,
              .cuda = on_cuda(matmul_cuda),
-             .cuda_takes = is_usual_float});
-  table.add(
-      {.op = "Gemm", .cpu = gemm_cpu, .cuda = on_cuda(gemm_cuda), .cuda_takes = is_usual_float});
+             .cuda_takes = is_usual_float,
+             .cost = Cost::kHeavy});
+  table.add({.op = "Gemm",
+             .cpu = gemm_cpu,
+             .cuda = on_cuda(gemm_cuda),
+             .cuda_takes = is_usual_float,
+             .cost = Cost::kHeavy});
   table.add({.op = "Einsum",
              .first_opset = 12,
              .cpu = einsum_cpu,
              .cuda = on_cuda(einsum_cuda),
-             .cuda_takes = is_usual_float});
+             .cuda_takes = is_usual_float,
+             .cost = Cost::kHeavy});
   table.add({.op = "Det", .first_opset = 11, .cpu = det_cpu});
 }
 

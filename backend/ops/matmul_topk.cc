@@ -228,7 +228,9 @@ void register_matmul_topk(OpTable& table) {
              .domain = kInternalDomain,
              .cpu = matmul_topk_cpu,
              .cuda = on_cuda(matmul_topk_cuda),
-             .host_inputs = {kK}});
+             .host_inputs = {kK},
+             .may_fault = true,
+             .cost = Cost::kSelects});
 }
 
 }  // namespace winnow

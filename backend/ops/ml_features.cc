@@ -174,7 +174,11 @@ void register_ml_features(OpTable& table) {
   table.add(ml_op("Binarizer", binarizer));
   table.add(ml_op("Imputer", imputer));
   table.add(ml_op("Normalizer", normalizer));
-  table.add(ml_op("ArrayFeatureExtractor", array_feature_extractor));
+  OpDef extractor = ml_op("ArrayFeatureExtractor", array_feature_extractor);
+  extractor.indices = {1, [](const Node&, std::span<const Extents> inputs) {
+                         return inputs[0].empty() ? Extents{} : Extents{inputs[0].back()};
+                       }};
+  table.add(extractor);
   table.add(ml_op("FeatureVectorizer", feature_vectorizer));
 }
 

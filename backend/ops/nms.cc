@@ -86,7 +86,10 @@ void register_nms(OpTable& table) {
              .first_opset = 10,
              .cpu = nms_cpu,
              .cuda = on_cuda(nms_cuda),
-             .host_inputs = {kLimit, kIouThreshold}});
+             .host_inputs = {kLimit, kIouThreshold},
+             .exact = true,
+             .cost = Cost::kSelects,
+             .sized_by_data = true});
 }
 
 }  // namespace winnow

@@ -145,7 +145,7 @@ void layer_norm_cuda(CudaCall& call) {
 void register_normalize(OpTable& table) {
   for (const std::string_view op : {"Softmax", "LogSoftmax"})
     table.add({.op = op, .cpu = softmax_cpu, .cuda = on_cuda(softmax_cuda)});
-  table.add({.op = "Hardmax", .cpu = hardmax_cpu});
+  table.add({.op = "Hardmax", .cpu = hardmax_cpu, .exact = true});
   table.add({.op = "LayerNormalization",
              .first_opset = 17,
              .cpu = layer_norm_cpu,

@@ -4,6 +4,7 @@
 
 #include <initializer_list>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "core/errors.h"
 #include "core/shape.h"
 #include "graph/ir.h"
+#include "graph/passes/layouts.h"
 
 namespace winnow {
 
@@ -156,6 +158,15 @@ enum class Cost : uint8_t {
   kHeavy,    // Many operations for each element, as in a matrix product.
 };
 
+// An input whose elements index the node's first input.
+struct IndexInput {
+  int input = -1;
+
+  // The lengths that they must stay below: one, or one for each column. It gets the extents of
+  // all the node's inputs, unchecked, and gives nothing where those do not fit the op.
+  Extents (*bounds)(const Node&, std::span<const Extents> inputs) = nullptr;
+};
+
 inline constexpr int kNewestOpset = 27;
 
 struct OpDef {
@@ -191,7 +202,17 @@ struct OpDef {
   // Whether its kernels can refuse an integer in the data, such as an index or a divisor.
   bool may_fault = false;
 
+  IndexInput indices;
+
   Cost cost = Cost::kLight;
+
+  // Whether it is a light step of selection, which compares, masks or cuts.
+  bool filters = false;
+
+  // Whether an output's shape follows the elements of a data input.
+  bool sized_by_data = false;
+
+  ChannelsLast channels_last = ChannelsLast::kNever;
 
   // Whether it may give other results for the same inputs. Such a node is never folded or merged.
   bool random = false;

@@ -132,7 +132,11 @@ void pad_cuda(CudaCall& call) {
 }  // namespace
 
 void register_pad(OpTable& table) {
-  table.add({.op = "Pad", .cpu = pad_cpu, .cuda = on_cuda(pad_cuda), .host_inputs = {1, 3}});
+  table.add({.op = "Pad",
+             .cpu = pad_cpu,
+             .cuda = on_cuda(pad_cuda),
+             .host_inputs = {1, 3},
+             .exact = true});
 }
 
 }  // namespace winnow

@@ -183,23 +183,46 @@ void reverse_sequence_cuda(CudaCall& call) {
                           call.output(0, x.type, x.shape).data, call.recorder());
 }
 
+Extents bound_of_lengths(const Node& node, std::span<const Extents> inputs) {
+  return {inputs[0][normalize_axis(node.integer("time_axis", 0), std::ssize(inputs[0]))] + 1};
+}
+
 }  // namespace
 
 void register_patterns(OpTable& table) {
   table.add({.op = "ConstantOfShape",
              .cpu = constant_of_shape_cpu,
              .cuda = on_cuda(constant_of_shape_cuda),
-             .host_inputs = {0}});
-  table.add(
-      {.op = "Range", .cpu = range_cpu, .cuda = on_cuda(range_cuda), .host_inputs = {0, 1, 2}});
-  table.add(
-      {.op = "EyeLike", .cpu = eye_like_cpu, .cuda = on_cuda(eye_like_cuda), .shape_inputs = {0}});
-  table.add({.op = "Trilu", .cpu = trilu_cpu, .cuda = on_cuda(trilu_cuda), .host_inputs = {1}});
-  table.add(
-      {.op = "OneHot", .cpu = one_hot_cpu, .cuda = on_cuda(one_hot_cuda), .host_inputs = {1}});
+             .host_inputs = {0},
+             .exact = true});
+  table.add({.op = "Range",
+             .cpu = range_cpu,
+             .cuda = on_cuda(range_cuda),
+             .host_inputs = {0, 1, 2},
+             .exact = true});
+  table.add({.op = "EyeLike",
+             .cpu = eye_like_cpu,
+             .cuda = on_cuda(eye_like_cuda),
+             .shape_inputs = {0},
+             .exact = true});
+  table.add({.op = "Trilu",
+             .cpu = trilu_cpu,
+             .cuda = on_cuda(trilu_cuda),
+             .host_inputs = {1},
+             .exact = true});
+  table.add({.op = "OneHot",
+             .cpu = one_hot_cpu,
+             .cuda = on_cuda(one_hot_cuda),
+             .host_inputs = {1},
+             .exact = true,
+             .filters = true});
   table.add({.op = "ReverseSequence",
              .cpu = reverse_sequence_cpu,
-             .cuda = on_cuda(reverse_sequence_cuda)});
+             .cuda = on_cuda(reverse_sequence_cuda),
+             .exact = true,
+             .may_fault = true,
+             .indices = {1, bound_of_lengths},
+             .filters = true});
 }
 
 }  // namespace winnow

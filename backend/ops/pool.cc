@@ -82,11 +82,22 @@ void max_unpool_cpu(CpuCall& call) {
 
 void register_pool(OpTable& table) {
   for (const std::string_view domain : {std::string_view(), kInternalDomain}) {
-    table.add({.op = "MaxPool", .domain = domain, .cpu = pool_cpu<kMax, Reach::kWindow>});
-    table.add({.op = "AveragePool", .domain = domain, .cpu = pool_cpu<kAverage, Reach::kWindow>});
-    table.add({.op = "GlobalMaxPool", .domain = domain, .cpu = pool_cpu<kMax, Reach::kGlobal>});
-    table.add(
-        {.op = "GlobalAveragePool", .domain = domain, .cpu = pool_cpu<kAverage, Reach::kGlobal>});
+    table.add({.op = "MaxPool",
+               .domain = domain,
+               .cpu = pool_cpu<kMax, Reach::kWindow>,
+               .channels_last = ChannelsLast::kInternalOp});
+    table.add({.op = "AveragePool",
+               .domain = domain,
+               .cpu = pool_cpu<kAverage, Reach::kWindow>,
+               .channels_last = ChannelsLast::kInternalOp});
+    table.add({.op = "GlobalMaxPool",
+               .domain = domain,
+               .cpu = pool_cpu<kMax, Reach::kGlobal>,
+               .channels_last = ChannelsLast::kInternalOp});
+    table.add({.op = "GlobalAveragePool",
+               .domain = domain,
+               .cpu = pool_cpu<kAverage, Reach::kGlobal>,
+               .channels_last = ChannelsLast::kInternalOp});
   }
   table.add({.op = "LpPool", .cpu = pool_cpu<kNorm, Reach::kWindow>});
   table.add({.op = "GlobalLpPool", .cpu = pool_cpu<kNorm, Reach::kGlobal>});

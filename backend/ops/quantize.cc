@@ -126,11 +126,12 @@ void dynamic_quantize_cpu(CpuCall& call) {
 }  // namespace
 
 void register_quantize(OpTable& table) {
-  table.add({.op = "QuantizeLinear", .cpu = quantize_cpu});
+  table.add({.op = "QuantizeLinear", .cpu = quantize_cpu, .exact = true});
   table.add({.op = "DequantizeLinear",
              .cpu = dequantize_cpu,
              .cuda = on_cuda(dequantize_cuda),
-             .cuda_takes = is_scalar_type});
+             .cuda_takes = is_scalar_type,
+             .exact = true});
   table.add({.op = "DynamicQuantizeLinear", .cpu = dynamic_quantize_cpu});
 }
 

@@ -172,9 +172,15 @@ void run_layer(CpuCall& call, Cell cell) {
 }  // namespace
 
 void register_recurrent(OpTable& table) {
-  table.add({.op = "RNN", .cpu = [](CpuCall& call) { run_layer(call, Cell::kSimple); }});
-  table.add({.op = "GRU", .cpu = [](CpuCall& call) { run_layer(call, Cell::kGru); }});
-  table.add({.op = "LSTM", .cpu = [](CpuCall& call) { run_layer(call, Cell::kLstm); }});
+  table.add({.op = "RNN",
+             .cpu = [](CpuCall& call) { run_layer(call, Cell::kSimple); },
+             .cost = Cost::kHeavy});
+  table.add({.op = "GRU",
+             .cpu = [](CpuCall& call) { run_layer(call, Cell::kGru); },
+             .cost = Cost::kHeavy});
+  table.add({.op = "LSTM",
+             .cpu = [](CpuCall& call) { run_layer(call, Cell::kLstm); },
+             .cost = Cost::kHeavy});
 }
 
 }  // namespace winnow

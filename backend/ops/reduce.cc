@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/size_rules.h"
 #include "core/fault.h"
 #include "cpu_kernels/tuned/reduce.h"
 #include "cuda_kernels/fusion/fusable.h"
@@ -95,29 +96,41 @@ void reduce_cpu(CpuCall& call, ReduceKind kind) {
                  call.recorder());
 }
 
+// Shape arithmetic only reduces lists.
+template <sizes::Binary kBinary>
+SizeTensor reduce_sizes(const OpCall& call) {
+  SizeTensor list = input_sizes(call, 0);
+  if (list.extents.size() != 1 || list.values.empty()) throw SizeOnDevice{};
+  if (!reduced_axes(call, ReduceKind::kSum, 1).front()) return list;
+  return {list.type,
+          Extents(call.node().flag("keepdims") ? 1 : 0, 1),
+          {sizes::fold(kBinary, list.values)}};
+}
+
 template <ReduceKind kKind>
-void add(OpTable& table, std::string_view op) {
-  table.add({.op = op,
-             .cpu = [](CpuCall& call) { reduce_cpu(call, kKind); },
-             .cuda = on_cuda([](CudaCall& call) { reduce_cuda(call, kKind); }),
-             .host_inputs = {1}});
+void add(OpTable& table, std::string_view op, OpDef traits = {}) {
+  traits.op = op;
+  traits.cpu = [](CpuCall& call) { reduce_cpu(call, kKind); };
+  traits.cuda = on_cuda([](CudaCall& call) { reduce_cuda(call, kKind); });
+  traits.host_inputs = {1};
+  table.add(traits);
 }
 
 }  // namespace
 
 void register_reduce(OpTable& table) {
-  add<ReduceKind::kSum>(table, "ReduceSum");
+  add<ReduceKind::kSum>(table, "ReduceSum", {.size_rule = reduce_sizes<sizes::add>});
   add<ReduceKind::kMean>(table, "ReduceMean");
   add<ReduceKind::kL1>(table, "ReduceL1");
   add<ReduceKind::kL2>(table, "ReduceL2");
   add<ReduceKind::kSumSquare>(table, "ReduceSumSquare");
   add<ReduceKind::kLogSum>(table, "ReduceLogSum");
-  add<ReduceKind::kProd>(table, "ReduceProd");
+  add<ReduceKind::kProd>(table, "ReduceProd", {.size_rule = reduce_sizes<sizes::multiply>});
   add<ReduceKind::kLogSumExp>(table, "ReduceLogSumExp");
-  add<ReduceKind::kMax>(table, "ReduceMax");
-  add<ReduceKind::kMin>(table, "ReduceMin");
-  add<ReduceKind::kArgMax>(table, "ArgMax");
-  add<ReduceKind::kArgMin>(table, "ArgMin");
+  add<ReduceKind::kMax>(table, "ReduceMax", {.size_rule = reduce_sizes<max>, .exact = true});
+  add<ReduceKind::kMin>(table, "ReduceMin", {.size_rule = reduce_sizes<min>, .exact = true});
+  add<ReduceKind::kArgMax>(table, "ArgMax", {.exact = true, .may_fault = true, .filters = true});
+  add<ReduceKind::kArgMin>(table, "ArgMin", {.exact = true, .may_fault = true, .filters = true});
 }
 
 }  // namespace winnow

@@ -124,7 +124,8 @@ OpDef reshape_op(std::string_view name) {
           .cpu = reshape_cpu<kRule>,
           .cuda = on_cuda(reshape_cuda<kRule>),
           .host_inputs = {1},
-          .moved_inputs = {0}};
+          .moved_inputs = {0},
+          .exact = true};
 }
 
 void identity_cpu(CpuCall& call) { call.set_output(0, call.value(0)); }
@@ -165,7 +166,8 @@ void register_reshape(OpTable& table) {
   table.add({.op = "Identity",
              .cpu = identity_cpu,
              .cuda = on_cuda(reshape_cuda<plan_identity>),
-             .moved_inputs = {0}});
+             .moved_inputs = {0},
+             .exact = true});
 }
 
 }  // namespace winnow

@@ -180,7 +180,10 @@ void grid_sample_cpu(CpuCall& call) {
 }  // namespace
 
 void register_resize(OpTable& table) {
-  table.add({.op = "Resize", .cpu = resize_cpu, .host_inputs = {kRoi, kScales, kSizes}});
+  table.add({.op = "Resize",
+             .cpu = resize_cpu,
+             .host_inputs = {kRoi, kScales, kSizes},
+             .channels_last = ChannelsLast::kListsAxes});
   table.add({.op = "GridSample", .first_opset = 16, .cpu = grid_sample_cpu});
 }
 

@@ -1,5 +1,6 @@
 #include "cpu_kernels/reference/roi.h"
 
+#include "backend/ops/index_rules.h"
 #include "backend/ops/nn/arguments.h"
 #include "cuda_kernels/nn/roi_align.h"
 
@@ -89,8 +90,13 @@ void max_roi_pool_cpu(CpuCall& call) {
 }  // namespace
 
 void register_roi(OpTable& table) {
-  table.add(
-      {.op = "RoiAlign", .first_opset = 10, .cpu = roi_align_cpu, .cuda = on_cuda(roi_align_cuda)});
+  table.add({.op = "RoiAlign",
+             .first_opset = 10,
+             .cpu = roi_align_cpu,
+             .cuda = on_cuda(roi_align_cuda),
+             .may_fault = true,
+             .indices = {2, bound_of_axis},
+             .cost = Cost::kSelects});
   table.add({.op = "MaxRoiPool", .cpu = max_roi_pool_cpu});
 }
 

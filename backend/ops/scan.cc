@@ -42,7 +42,8 @@ void register_scan(OpTable& table) {
              .first_opset = 11,
              .cpu = cumsum_cpu,
              .cuda = on_cuda(cumsum_cuda),
-             .host_inputs = {1}});
+             .host_inputs = {1},
+             .cost = Cost::kSelects});
   table.add({.op = "CumProd", .first_opset = 26, .cpu = cumprod_cpu, .host_inputs = {1}});
 }
 

@@ -68,6 +68,13 @@ CacheUpdatePlan plan_tensor_scatter(const OpCall& call) {
           .circular = mode == "circular"};
 }
 
+Extents bound_of_write_indices(const Node& node, std::span<const Extents> inputs) {
+  const Extents &cache = inputs[0], &update = inputs[1];
+  if (update.size() != cache.size()) return {};
+  const int axis = normalize_axis(node.integer("axis", -2), std::ssize(cache));
+  return {cache[axis] - update[axis] + 1};
+}
+
 // Sets the output to the data's elements, ready to be updated.
 Tensor writable_data(CpuCall& call) {
   Tensor data = call.input(0);
@@ -153,16 +160,28 @@ void register_scatter(OpTable& table) {
   table.add({.op = "ScatterND",
              .first_opset = 11,
              .cpu = scatter_on_cpu<plan_scatter_nd>,
-             .cuda = on_cuda(scatter_on_cuda<plan_scatter_nd>)});
+             .cuda = on_cuda(scatter_on_cuda<plan_scatter_nd>),
+             .exact = true,
+             .may_fault = true,
+             .indices = {1, bounds_of_tuples},
+             .cost = Cost::kSelects});
   // The loader gives Scatter, which dates from opset 9, this name.
   table.add({.op = "ScatterElements",
              .first_opset = 9,
              .cpu = scatter_on_cpu<plan_scatter_elements>,
-             .cuda = on_cuda(scatter_on_cuda<plan_scatter_elements>)});
+             .cuda = on_cuda(scatter_on_cuda<plan_scatter_elements>),
+             .exact = true,
+             .may_fault = true,
+             .indices = {1, bound_of_axis},
+             .cost = Cost::kSelects});
   table.add({.op = "TensorScatter",
              .first_opset = 24,
              .cpu = tensor_scatter_on_cpu,
-             .cuda = on_cuda(tensor_scatter_on_cuda)});
+             .cuda = on_cuda(tensor_scatter_on_cuda),
+             .exact = true,
+             .may_fault = true,
+             .indices = {2, bound_of_write_indices},
+             .cost = Cost::kSelects});
 }
 
 }  // namespace winnow

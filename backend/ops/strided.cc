@@ -201,7 +201,8 @@ OpDef view_op(std::string_view name) {
           .cpu = run_views<kRule, CpuCall>,
           .cuda = on_cuda(run_views<kRule, CudaCall>),
           .host_inputs = InputSet::from(1),
-          .moved_inputs = {0}};
+          .moved_inputs = {0},
+          .exact = true};
 }
 
 }  // namespace
@@ -234,11 +235,15 @@ Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extent
 }
 
 void register_strided(OpTable& table) {
-  table.add(view_op<plan_slice>("Slice"));
+  OpDef slice = view_op<plan_slice>("Slice");
+  slice.filters = true;
+  table.add(slice);
+  OpDef split = view_op<plan_split>("Split");
+  split.channels_last = ChannelsLast::kCutsOnAxis;
+  table.add(split);
   table.add(view_op<plan_transpose>("Transpose"));
   table.add(view_op<plan_expand>("Expand"));
   table.add(view_op<plan_tile>("Tile"));
-  table.add(view_op<plan_split>("Split"));
   table.add(view_op<plan_depth_to_space>("DepthToSpace"));
   table.add(view_op<plan_space_to_depth>("SpaceToDepth"));
 }

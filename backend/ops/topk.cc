@@ -56,7 +56,13 @@ void topk_cuda(CudaCall& call) {
 }  // namespace
 
 void register_topk(OpTable& table) {
-  table.add({.op = "TopK", .cpu = topk_cpu, .cuda = on_cuda(topk_cuda), .host_inputs = {1}});
+  table.add({.op = "TopK",
+             .cpu = topk_cpu,
+             .cuda = on_cuda(topk_cuda),
+             .host_inputs = {1},
+             .exact = true,
+             .may_fault = true,
+             .cost = Cost::kSelects});
 }
 
 }  // namespace winnow

@@ -37,12 +37,13 @@ Model prepare_model(const ModelLoader& load, const SessionOptions& options,
   std::vector<std::string> overridable = options.overridable;
   for (const auto& [name, tensor] : options.device_weights) overridable.push_back(name);
   Model model = load({.defined = defined, .overridable = overridable, .limits = options.limits});
-  optimize(model, {.evaluate =
-                       [&](const Node& node, std::span<const Value> inputs, int64_t max_bytes) {
-                         return fold(node, inputs, max_bytes, registry, cpu);
-                       },
-                   .is_random = [&](const Node& node) { return registry.resolve(node).random; },
-                   .rewrite = options.rewrites});
+  optimize(
+      model,
+      {.evaluate = [&](const Node& node, std::span<const Value> inputs,
+                       int64_t max_bytes) { return fold(node, inputs, max_bytes, registry, cpu); },
+       .is_random = [&](const Node& node) { return registry.resolve(node).random; },
+       .channels_last = [&](const Node& node) { return registry.resolve(node).channels_last; },
+       .rewrite = options.rewrites});
   return model;
 }
 

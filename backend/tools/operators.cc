@@ -11,12 +11,29 @@
 namespace winnow {
 namespace {
 
+OperatorRole role_of(const OpDef& definition) {
+  if (definition.cpu == nullptr) return OperatorRole::kUnknown;
+  if (definition.cost == Cost::kHeavy) return OperatorRole::kHeavy;
+  if (definition.cost == Cost::kSelects)
+    return definition.moved_inputs.empty() ? OperatorRole::kSelection : OperatorRole::kLookup;
+  if (definition.shape_inputs.contains(0) && definition.size_rule != nullptr)
+    return OperatorRole::kShape;
+  return definition.filters ? OperatorRole::kFilter : OperatorRole::kLight;
+}
+
+void add_traits(const OpDef& definition, OperatorInfo& info) {
+  info.role = role_of(definition);
+  info.random = definition.random;
+  info.sized_by_data = definition.sized_by_data;
+}
+
 class Catalogue {
  public:
   void add(const OpFacts& facts) {
     OperatorInfo& info = entry(facts.domain, facts.op);
     info.first_opset = facts.first_opset;
     if (facts.has_function) info.implementation = Implementation::kFunction;
+    info.random = facts.has_function && facts.is_random;
     if (info.name == "Constant") info.implementation = Implementation::kPlanner;
     for (const auto& [type, since] : facts.types) info.types.push_back({type, since});
   }
@@ -24,8 +41,8 @@ class Catalogue {
   void add(const OpDef& definition) {
     if (definition.domain == kInternalDomain) return;
     OperatorInfo& info = entry(definition.domain, definition.op);
-    const bool needs_no_kernel =
-        definition.cpu == nullptr || info.name == "Shape" || info.name == "Size";
+    add_traits(definition, info);
+    const bool needs_no_kernel = definition.cpu == nullptr || info.role == OperatorRole::kShape;
     info.implementation = needs_no_kernel ? Implementation::kPlanner : Implementation::kKernel;
     for (OperatorType& each : info.types)
       each.has_cuda_kernel = gpu_refusal(definition, ValueKind::kTensor, each.type).empty();
@@ -36,6 +53,8 @@ class Catalogue {
   void add(const Rule& rule) {
     OperatorInfo& info = entry(rule.domain, rule.op);
     if (rule.before == kAlways) info.implementation = Implementation::kRewrite;
+    for (const OpDef& definition : Registry::builtin().definitions({}, rule.renames_to))
+      add_traits(definition, info);
     // The rule is for what exporters wrote before the op was standard.
     if (rule.before > info.first_opset) return;
     for (OperatorType& each : info.types)

@@ -25,30 +25,6 @@ constexpr int64_t kMaxParameterElements = 8;
 constexpr int64_t kFreeLengths[] = {1, 8, 64, 512, 4096};
 constexpr double kMaxStretchedElements = 1 << 22;
 
-// The lengths that a node's indices must stay below: one, or one for each column.
-Extents index_bounds(const Node& node, const Extents& data, const Extents& indices) {
-  const int64_t rank = std::ssize(data);
-  if (node.op == "GatherND" || node.op == "ScatterND") {
-    const int64_t first = node.integer("batch_dims", 0);
-    if (indices.empty() || first < 0 || indices.back() > rank - first) return {};
-    return {data.begin() + first, data.begin() + first + indices.back()};
-  }
-  const int64_t axis = node.op == "ArrayFeatureExtractor" ? -1
-                       : node.op == "ReverseSequence"     ? node.integer("time_axis", 0)
-                       : node.op.ends_with("Loss")        ? 1
-                                                          : node.integer("axis", 0);
-  return {data[normalize_axis(axis, rank)]};
-}
-
-// Which input indexes the node's first, or -1.
-int index_input(const Node& node) {
-  for (const char* op : {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND",
-                         "ArrayFeatureExtractor", "NegativeLogLikelihoodLoss",
-                         "SoftmaxCrossEntropyLoss", "ReverseSequence"})
-    if (node.op == op) return 1;
-  return node.op == "RoiAlign" ? 2 : -1;
-}
-
 // What a model does with an integer input.
 struct Uses {
   std::vector<const Step*> indexes;  // Steps that take its very elements as indices.
@@ -74,22 +50,23 @@ class UseFinder {
   // Says whether the step could refuse a value.
   bool visit(const Step& step) {
     const Node& node = *step.node;
+    const OpDef& definition = *step.definition;
     bool checks = false;
     Flow out = Flow::kNone;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const Flow in = node.inputs[i] == kNoValue ? Flow::kNone : flow_[node.inputs[i]];
       if (in == Flow::kNone || step.use(i) == InputUse::kShape) continue;
-      if (i == index_input(node) && in == Flow::kCopied) {
+      if (i == definition.indices.input && in == Flow::kCopied) {
         uses_.indexes.push_back(&step);
         checks = true;
         out = Flow::kDerived;
-      } else if (i == index_input(node) || step.use(i) == InputUse::kHost || !step.bodies.empty()) {
+      } else if (i == definition.indices.input || step.use(i) == InputUse::kHost ||
+                 !step.bodies.empty()) {
         uses_.parameter = true;
         checks |= step.bodies.empty();
       } else {
-        checks |= i == 1 && (node.op == "Div" || node.op == "Mod");
-        const bool copies = step.definition->moved_inputs.contains(i) || node.op == "Cast" ||
-                            node.op == "Split" || node.op == "Transpose";
+        checks |= i == 1 && definition.may_fault;
+        const bool copies = definition.moved_inputs.contains(i) || node.op == "Cast";
         out = std::max(out, copies ? in : Flow::kDerived);
       }
     }
@@ -147,7 +124,8 @@ class Probe final : public StepObserver {
       may_stretch |= !draw.free_axes.empty();
     }
     for (const Step& step : engine.program().main().steps) {
-      const bool takes_k = step.node->op == "TopK" || step.node->op == "MatMulTopK";
+      const bool takes_k = step.definition->cost == Cost::kSelects && step.definition->may_fault &&
+                           !step.definition->host_inputs.empty();
       if (checks.contains(&step) || (takes_k && may_stretch)) last_ = &step;
     }
   }
@@ -178,12 +156,12 @@ class Probe final : public StepObserver {
     for (Draw& draw : draws_) {
       if (std::ranges::count(draw.uses.indexes, &step) == 0) continue;
       const Node& node = *step.node;
-      const ValueId indices = node.inputs[index_input(node)];
-      const auto extents = [&](ValueId id) {
-        return interpreter.slot(id).host->tensor().extents();
-      };
-      narrow(draw, index_bounds(node, extents(node.inputs[0]), extents(indices)),
-             indices == draw.id);
+      const IndexInput& indices = step.definition->indices;
+      std::vector<Extents> extents;
+      for (const ValueId id : node.inputs)
+        extents.push_back(id == kNoValue ? Extents{}
+                                         : interpreter.slot(id).host->tensor().extents());
+      narrow(draw, indices.bounds(node, extents), node.inputs[indices.input] == draw.id);
     }
     return false;
   }

@@ -4,7 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include "backend/ops/shape.h"
 #include "core/dispatch.h"
 #include "core/elements.h"
 
@@ -32,117 +31,34 @@ const Value& known_value(const Slot& slot) {
   return *slot.host;
 }
 
-// Truth values are the Dims 0 and 1.
-Dim is_less(const Dim& a, const Dim& b) { return clamp(b - a, 0, 1); }
-Dim is_equal(const Dim& a, const Dim& b) { return 1 - is_less(a, b) - is_less(b, a); }
+// A node as its size rule sees it.
+class StepOnSizes final : public OpCall {
+ public:
+  StepOnSizes(const Node& node, Inputs inputs) : node_(node), inputs_(inputs) {}
 
-Dim choose(const Dim& condition, const Dim& yes, const Dim& no) {
-  if (condition.is_known()) return condition.value() != 0 ? yes : no;
-  return no + condition * (yes - no);
-}
+  const Node& node() const override { return node_; }
+  const Tensor& host(int input) const override { return known_value(slot(input)).tensor(); }
+  Shape dims(int input) const override { return sizes_of(slot(input)).values; }
 
-struct Binary {
-  std::string_view op;
-  Dim (*apply)(const Dim&, const Dim&);
-  bool gives_bool = false;
+  DType type(int input) const override {
+    const Slot& value = slot(input);
+    return value.host ? value.host->tensor().type() : value.remote->type;
+  }
+
+  Shape shape(int input) const override {
+    const Slot& value = slot(input);
+    return value.host ? to_shape(value.host->tensor().extents()) : value.remote->shape;
+  }
+
+ private:
+  const Slot& slot(int input) const {
+    if (!has_input(input)) throw invalid("input {} is missing", input);
+    return *inputs_[input];
+  }
+
+  const Node& node_;
+  Inputs inputs_;
 };
-
-Dim add(const Dim& a, const Dim& b) { return a + b; }
-Dim multiply(const Dim& a, const Dim& b) { return a * b; }
-
-constexpr Binary kBinaries[] = {
-    {"Add", add},
-    {"Sub", [](const Dim& a, const Dim& b) { return a - b; }},
-    {"Mul", multiply},
-    {"Div", [](const Dim& a, const Dim& b) { return a / b; }},
-    {"Min", min},
-    {"Max", max},
-    {"And", min},
-    {"Or", max},
-    {"Equal", is_equal, true},
-    {"Less", is_less, true},
-    {"Greater", [](const Dim& a, const Dim& b) { return is_less(b, a); }, true},
-    {"LessOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(b, a); }, true},
-    {"GreaterOrEqual", [](const Dim& a, const Dim& b) { return 1 - is_less(a, b); }, true},
-};
-
-constexpr Binary kReductions[] = {
-    {"ReduceSum", add}, {"ReduceProd", multiply}, {"ReduceMin", min}, {"ReduceMax", max}};
-
-const Binary* find_binary(std::span<const Binary> table, std::string_view op) {
-  for (const Binary& binary : table)
-    if (binary.op == op) return &binary;
-  return nullptr;
-}
-
-// Applies `combine` to one element of each input. Shape arithmetic only broadcasts scalars.
-SizeTensor elementwise(Inputs inputs, FunctionRef<Dim(const Shape&)> combine) {
-  std::vector<SizeTensor> operands;
-  Shape shape;
-  for (const Slot* input : inputs) {
-    if (input == nullptr) throw SizeOnDevice{};
-    operands.push_back(sizes_of(*input));
-    shape = broadcast(shape, to_shape(operands.back().extents));
-  }
-  SizeTensor result{operands.back().type, to_extents(shape), {}};
-  const int64_t count = element_count(result.extents);
-  for (int64_t at = 0; at < count; ++at) {
-    Shape elements;
-    for (const SizeTensor& operand : operands) {
-      const int64_t size = std::ssize(operand.values);
-      if (size != 1 && size != count) throw SizeOnDevice{};
-      elements.push_back(operand.values[size == 1 ? 0 : at]);
-    }
-    result.values.push_back(combine(elements));
-  }
-  return result;
-}
-
-Dim fold(const Binary& binary, const Shape& values) {
-  return std::accumulate(values.begin() + 1, values.end(), values.front(), binary.apply);
-}
-
-SizeTensor reduce(const Binary& binary, const Node& node, Inputs inputs) {
-  const SizeTensor data = sizes_of(*inputs[0]);
-  if (data.extents.size() != 1 || data.values.empty()) throw SizeOnDevice{};
-  const bool has_axes = inputs.size() > 1 && inputs[1] != nullptr;
-  const Extents axes = has_axes ? to_int64s(known_value(*inputs[1]).tensor()) : Extents{};
-  if (axes.empty() && node.flag("noop_with_empty_axes")) return data;
-  if (!axes.empty() && axes != Extents{0} && axes != Extents{-1}) throw SizeOnDevice{};
-  return {data.type, Extents(node.flag("keepdims") ? 1 : 0, 1), {fold(binary, data.values)}};
-}
-
-SizeTensor cast(const Slot& input, DType to) {
-  SizeTensor result = sizes_of(input);
-  result.type = to;
-  if (to == DType::kBool)
-    for (Dim& value : result.values) value = 1 - is_equal(value, 0);
-  return result;
-}
-
-SizeTensor compute(const Node& node, Inputs inputs) {
-  if (node.op == "Shape" || node.op == "Size") {
-    if (inputs[0]->host) throw SizeOnDevice{};
-    const Shape& shape = inputs[0]->remote->shape;
-    if (node.op == "Size") return {DType::kInt64, {}, {product(shape)}};
-    const Shape lengths = shape_output(node, shape);
-    return {DType::kInt64, {std::ssize(lengths)}, lengths};
-  }
-  if (const Binary* binary = find_binary(kBinaries, node.op)) {
-    SizeTensor result = elementwise(inputs, [&](const Shape& x) { return fold(*binary, x); });
-    if (binary->gives_bool) result.type = DType::kBool;
-    return result;
-  }
-  if (const Binary* binary = find_binary(kReductions, node.op))
-    return reduce(*binary, node, inputs);
-  if (node.op == "Cast") return cast(*inputs[0], dtype_from_code(node.integer("to")));
-  if (node.op == "Not") return elementwise(inputs, [](const Shape& x) { return 1 - x[0]; });
-  if (node.op == "Neg") return elementwise(inputs, [](const Shape& x) { return -x[0]; });
-  if (node.op == "Abs") return elementwise(inputs, [](const Shape& x) { return max(x[0], -x[0]); });
-  if (node.op == "Where")
-    return elementwise(inputs, [](const Shape& x) { return choose(x[0], x[1], x[2]); });
-  throw SizeOnDevice{};
-}
 
 // Numbers the elements, lets the op's own CPU kernel move the numbers, and looks them up again.
 std::vector<SizeTensor> move(const Step& step, Inputs inputs, const CpuResources& resources) {
@@ -192,12 +108,14 @@ bool fits_its_type(const SizeTensor& tensor) {
 
 std::optional<std::vector<SizeTensor>> compute_sizes(const Step& step, Inputs inputs,
                                                      const CpuResources& resources) {
-  if (!step.node->domain.empty()) return std::nullopt;
+  const OpDef& definition = *step.definition;
+  if (definition.size_rule == nullptr && definition.moved_inputs.empty()) return std::nullopt;
   // Whatever goes wrong here, the op's own kernel runs instead and gives the result or the error.
   try {
-    std::vector<SizeTensor> outputs = step.definition->moved_inputs.empty()
-                                          ? std::vector{compute(*step.node, inputs)}
-                                          : move(step, inputs, resources);
+    std::vector<SizeTensor> outputs =
+        definition.size_rule != nullptr
+            ? std::vector{definition.size_rule(StepOnSizes(*step.node, inputs))}
+            : move(step, inputs, resources);
     if (std::all_of(outputs.begin(), outputs.end(), fits_its_type)) return outputs;
     return std::nullopt;
   } catch (const SizeOnDevice&) {

@@ -1,4 +1,6 @@
-// Cuts a model into a backbone and a tail.
+#include "graph/authoring/split.h"
+
+#include <array>
 #include <set>
 #include <unordered_set>
 
@@ -14,6 +16,12 @@ bool is_among(const std::string& op, std::initializer_list<std::string_view> ops
   return std::find(ops.begin(), ops.end(), op) != ops.end();
 }
 
+// For layers that are functions or other runtimes' own, such as Attention and MatMulNBits.
+bool is_named_like_a_layer(const std::string& op) {
+  return std::ranges::any_of(std::array{"Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU"},
+                             [&](const char* word) { return op.find(word) != std::string::npos; });
+}
+
 // What a node does, counting its bodies and the function that it calls.
 struct Traits {
   bool is_heavy = false;
@@ -23,7 +31,9 @@ struct Traits {
 
 class Splitter {
  public:
-  explicit Splitter(const ModelFile& file) : file_(file), graph_(file.proto.graph()) {
+  Splitter(const ModelFile& file, std::span<const OperatorInfo> operators)
+      : file_(file), graph_(file.proto.graph()) {
+    for (const OperatorInfo& info : operators) operators_[{info.domain, info.name}] = &info;
     for (const auto& tensor : graph_.initializer()) constants_.insert(tensor.name());
     for (const auto& sparse : graph_.sparse_initializer())
       constants_.insert(sparse.values().name());
@@ -55,7 +65,7 @@ class Splitter {
       const bool is_late = any_in(reads_[at], selected) || (reads_data && traits.sizes_by_data);
       for (const std::string& name : node.output()) {
         if (name.empty()) continue;
-        if (reads_data && !is_among(node.op_type(), {"Shape", "Size"})) data.insert(name);
+        if (reads_data && info_of(node).role != OperatorRole::kShape) data.insert(name);
         if (is_late) selected.insert(name);
         if (traits.is_heavy && reads_data && !is_late) cut.push_back(name);
       }
@@ -117,6 +127,12 @@ class Splitter {
     return std::all_of(names.begin(), names.end(), [&](auto& name) { return set.contains(name); });
   }
 
+  const OperatorInfo& info_of(const onnx::NodeProto& node) const {
+    const auto found =
+        operators_.find({node.domain().empty() ? "ai.onnx" : node.domain(), node.op_type()});
+    return found == operators_.end() ? unknown_ : *found->second;
+  }
+
   Traits traits_of(const onnx::NodeProto& node) const {
     Traits traits;
     std::set<const onnx::FunctionProto*> seen;
@@ -127,13 +143,11 @@ class Splitter {
   void add_traits(const onnx::NodeProto& node, Traits& traits,
                   std::set<const onnx::FunctionProto*>& seen) const {
     const std::string& op = node.op_type();
-    // By name alone, so that runtimes' own variants count, such as FusedConv and MatMulNBits.
-    for (const char* family :
-         {"Conv", "MatMul", "Gemm", "Attention", "Einsum", "LSTM", "GRU", "RNN"})
-      traits.is_heavy |= op.find(family) != std::string::npos;
-    traits.sizes_by_data |= is_among(op, {"NonMaxSuppression", "NonZero", "Compress", "Unique"});
-    traits.is_random |=
-        op.starts_with("Random") || is_among(op, {"Bernoulli", "Multinomial", "Dropout"});
+    const OperatorInfo& info = info_of(node);
+    traits.is_heavy |= info.role == OperatorRole::kUnknown ? is_named_like_a_layer(op)
+                                                           : info.role == OperatorRole::kHeavy;
+    traits.sizes_by_data |= info.sized_by_data;
+    traits.is_random |= info.random;
     for (const onnx::AttributeProto& attribute : node.attribute())
       for (const onnx::NodeProto& inner : attribute.g().node()) add_traits(inner, traits, seen);
     for (const onnx::FunctionProto& function : file_.proto.functions())
@@ -233,6 +247,8 @@ class Splitter {
 
   const ModelFile& file_;
   const onnx::GraphProto& graph_;
+  std::map<std::pair<std::string, std::string>, const OperatorInfo*> operators_;
+  const OperatorInfo unknown_;
   std::vector<std::vector<std::string>> reads_;  // For each node.
   std::unordered_map<std::string, int> producers_;
   Names inputs_;
@@ -241,8 +257,9 @@ class Splitter {
 
 }  // namespace
 
-SplitModel split_model(const OnnxModel& model, const std::vector<std::string>& at) {
-  const Splitter splitter(model.file());
+SplitModel split_model(const OnnxModel& model, const std::vector<std::string>& at,
+                       std::span<const OperatorInfo> operators) {
+  const Splitter splitter(model.file(), operators);
   return splitter.split(at.empty() ? splitter.find_cut() : at);
 }
 

@@ -373,7 +373,7 @@ constexpr Rule kRules[] = {
     {"RoiAlign", 16, roi_align},
     {"Scale", kAlways, scale},
     {"ScaledTanh", kAlways, scaled_activation},
-    {"Scatter", kAlways, scatter},
+    {.op = "Scatter", .before = kAlways, .rewrite = scatter, .renames_to = "ScatterElements"},
     {"Slice", 10, slice},
     {"Split", 18, split},
     {"Squeeze", 13, axes_to_input},

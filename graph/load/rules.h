@@ -22,6 +22,9 @@ struct Rule {
 
   // Exporters wrote the op before ONNX had it. Other rules for ONNX's ops trust a schema's check.
   bool predates_schema = false;
+
+  // Where the op is an old name of this one.
+  std::string_view renames_to;
 };
 
 // Null where the node is in its newest spelling.

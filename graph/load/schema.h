@@ -69,6 +69,7 @@ struct OpFacts {
   // Of the last version that is not deprecated.
   std::map<DType, int> types;  // The elements of its data, and the opset that allowed each.
   bool has_function = false;
+  bool is_random = false;
 };
 
 // Every operator that ONNX defines, sorted by domain and name.

@@ -18,7 +18,7 @@ void optimize(Model& model, const OptimizeOptions& options) {
     Sweep::run(model, {merge_duplicates(options)});
     Sweep::run(model, {fuse_matmul_topk});
     Sweep::run(model, {fold_batch_norm});
-    Sweep::run(model, {use_channels_last()});
+    Sweep::run(model, {use_channels_last(options)});
   } else {
     Sweep::run(model, {fold(Conversions::kFoldIfSmall)});
   }

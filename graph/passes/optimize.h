@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/ir.h"
+#include "graph/passes/layouts.h"
 
 namespace winnow {
 
@@ -19,6 +20,8 @@ struct OptimizeOptions {
 
   // Whether a node may give other results for the same inputs.
   std::function<bool(const Node&)> is_random;
+
+  std::function<ChannelsLast(const Node&)> channels_last;
 
   // Off: only fold constants and drop dead nodes, so that the graph is as the model wrote it.
   bool rewrite = true;

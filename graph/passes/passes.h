@@ -45,6 +45,6 @@ bool fold_batch_norm(Node& node, Sweep& sweep);
 
 // Convolutions keep their results with the channel axis last, as do the ops between them, and take
 // in the residual sum and the activation that follow.
-Sweep::Pass use_channels_last();
+Sweep::Pass use_channels_last(const OptimizeOptions& options);
 
 }  // namespace winnow

@@ -27,19 +27,10 @@ std::optional<int64_t> twin_axis(int64_t axis, int rank) {
   return twin_axes(rank)[axis < 0 ? axis + rank : axis];
 }
 
-bool is_elementwise(const Node& node) {
-  return is_any_of(node, {"Abs",  "Add",     "Clip",        "Div",       "Elu",       "Erf",
-                          "Exp",  "Gelu",    "HardSigmoid", "HardSwish", "LeakyRelu", "Max",
-                          "Min",  "Mish",    "Mul",         "Neg",       "PRelu",     "Relu",
-                          "Selu", "Sigmoid", "Softplus",    "Sub",       "Sum",       "Tanh"});
-}
-
-// Those that the backend also defines in kInternalDomain, for twins.
-bool has_internal_form(const Node& node) {
+// The internal ops have no training mode, and give no indices.
+bool fits_internal_op(const Node& node) {
   const auto is_absent = [](ValueId output) { return output == kNoValue; };
-  return is_any_of(node, {"AveragePool", "BatchNormalization", "GlobalAveragePool", "GlobalMaxPool",
-                          "LRN", "MaxPool"}) &&
-         !node.flag("training_mode") && node.integer("spatial", 1) == 1 &&
+  return !node.flag("training_mode") && node.integer("spatial", 1) == 1 &&
          std::all_of(node.outputs.begin() + 1, node.outputs.end(), is_absent);
 }
 
@@ -64,8 +55,10 @@ std::optional<Activation> activation_of(const Node& node, const Sweep& sweep) {
   return Activation{kClip, *low, *high};
 }
 
-class ChannelsLast {
+class ChannelsLastPass {
  public:
+  explicit ChannelsLastPass(const OptimizeOptions& options) : options_(options) {}
+
   bool operator()(const Node& node, Sweep& sweep) {
     if (node.inputs.empty() || node.outputs.empty()) return false;
     if (is_op(node, "Conv")) return convert_conv(node, sweep);
@@ -190,40 +183,45 @@ class ChannelsLast {
     return sweep.builder(node).constant(constant->view({constant->size()}));
   }
 
-  bool read_twins(Node& node, std::size_t images, int rank, Sweep& sweep) const {
+  // Of the first `images` inputs.
+  std::optional<Node> reading_twins(Node node, std::size_t images, bool broadcasts, int rank,
+                                    Sweep& sweep) const {
     for (ValueId& input : std::span(node.inputs).first(images)) {
       if (input == kNoValue) continue;
       const ValueId twin = twin_of(input, rank);
-      input =
-          twin == kNoValue && is_elementwise(node) ? constant_twin(node, input, rank, sweep) : twin;
-      if (input == kNoValue) return false;
+      input = twin == kNoValue && broadcasts ? constant_twin(node, input, rank, sweep) : twin;
+      if (input == kNoValue) return std::nullopt;
     }
-    return true;
+    return node;
   }
 
   // The same node for twins, if there is one.
   std::optional<Node> on_twins(Node node, int rank, Sweep& sweep) const {
-    const std::size_t images =
-        is_elementwise(node) || is_op(node, "Concat") ? node.inputs.size() : 1;
-    if (is_any_of(node, {"Concat", "Split"})) {
+    using enum ChannelsLast;
+    const ChannelsLast form = options_.channels_last(node);
+    if (form == kJoinsOnAxis || form == kCutsOnAxis) {
       const std::optional<int64_t> axis = twin_axis(node.integer("axis"), rank);
       if (!axis) return std::nullopt;
       set_attribute(node, {"axis", *axis});
-    } else if (is_op(node, "Resize") && node.integers("axes").empty()) {
+    } else if (form == kListsAxes && node.integers("axes").empty()) {
       set_attribute(node, {"axes", twin_axes(rank)});
-    } else if (has_internal_form(node)) {
+    } else if (form == kInternalOp && fits_internal_op(node)) {
       node.domain = kInternalDomain;
-    } else if (!is_elementwise(node)) {
+    } else if (form != kElementwise || node.outputs[0] == kNoValue ||
+               sweep.element(node.outputs[0]) != DType::kFloat32) {
       return std::nullopt;
     }
-    return read_twins(node, images, rank, sweep) ? std::optional(std::move(node)) : std::nullopt;
+    const std::size_t images =
+        form == kElementwise || form == kJoinsOnAxis ? node.inputs.size() : 1;
+    return reading_twins(std::move(node), images, form == kElementwise, rank, sweep);
   }
 
+  const OptimizeOptions& options_;
   std::unordered_map<ValueId, Twin> twins_;
 };
 
 }  // namespace
 
-Sweep::Pass use_channels_last() { return ChannelsLast(); }
+Sweep::Pass use_channels_last(const OptimizeOptions& options) { return ChannelsLastPass(options); }
 
 }  // namespace winnow

@@ -6,6 +6,8 @@
 #include <map>
 #include <string_view>
 
+#include "winnow/operators.h"
+
 namespace winnow::ort {
 namespace {
 
@@ -13,30 +15,36 @@ enum class Role : std::uint8_t {
   kForeign,
   kGlue,      // Joins a region that it touches.
   kMinor,     // Likewise, and makes one in a model's tail. Backbones are full of these.
-  kLookup,    // Selects where its indices are data, and is minor otherwise.
   kSelection  // Makes a region anywhere.
 };
 
-Role role_of(const NodeFacts& node) {
-  constexpr std::pair<Role, std::string_view> kOps[] = {
-      {Role::kSelection,
-       " Compress CumSum NonMaxSuppression NonZero RoiAlign Scatter ScatterElements ScatterND"
-       " TensorScatter TopK Unique "},
-      {Role::kLookup, " Gather GatherElements GatherND "},
-      {Role::kMinor,
-       " And ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Equal Greater"
-       " GreaterOrEqual Less LessOrEqual Not OneHot Or ReverseSequence Slice Where Xor "},
-      {Role::kGlue,
-       " Abs Add Cast CastLike Ceil Clip Concat ConstantOfShape Div Exp Expand EyeLike Flatten"
-       " Floor Identity IsInf IsNaN Log LogSoftmax Max Mean Min Mod Mul Neg Pad Pow Range"
-       " Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
-       " ReduceSumSquare Relu Reshape Round Shape Sigmoid Sign Size Softmax Split Sqrt Squeeze Sub"
-       " Sum Tanh Tile Transpose Trilu Unsqueeze "}};
-  if (!node.available) return Role::kForeign;
-  const std::string word = " " + node.op + " ";
-  for (const auto& [role, ops] : kOps)
-    if (ops.find(word) != std::string_view::npos) return role;
-  return Role::kForeign;
+// Null for an op that is not ONNX's own.
+const OperatorInfo* info_of(const std::string& op) {
+  static const std::vector<OperatorInfo> kOperators = operators();
+  const auto found = std::ranges::find_if(kOperators, [&](const OperatorInfo& info) {
+    return info.name == op && info.domain == "ai.onnx";
+  });
+  return found == kOperators.end() ? nullptr : &*found;
+}
+
+Role role_of(const OperatorInfo& info, bool second_input_varies) {
+  switch (info.role) {
+    case OperatorRole::kSelection:
+      return Role::kSelection;
+    case OperatorRole::kLookup:
+      return second_input_varies ? Role::kSelection : Role::kMinor;
+    case OperatorRole::kFilter:
+      return Role::kMinor;
+    case OperatorRole::kShape:
+      return Role::kGlue;
+    case OperatorRole::kLight: {
+      // Glue is what costs a region no trip to the CPU.
+      const bool stays = std::ranges::any_of(info.types, &OperatorType::has_cuda_kernel);
+      return stays && !info.random ? Role::kGlue : Role::kForeign;
+    }
+    default:
+      return Role::kForeign;
+  }
 }
 
 struct Vertex {
@@ -82,14 +90,15 @@ class RegionFinder {
     const auto varies = [&](int source) {
       return source == NodeFacts::kFed || (source >= 0 && vertices_[source].varies);
     };
-    Vertex vertex{.role = role_of(node),
-                  .varies = node.op != "Shape" && node.op != "Size" &&
-                            (node.sources.empty() || std::ranges::any_of(node.sources, varies)),
-                  .live = node.gives_graph_output,
-                  .group = static_cast<int>(vertices_.size())};
-    if (vertex.role == Role::kLookup)
-      vertex.role = varies(node.sources.at(1)) ? Role::kSelection : Role::kMinor;
-    vertices_.push_back(vertex);
+    const OperatorInfo* info = info_of(node.op);
+    const bool reads_elements = info == nullptr || info->role != OperatorRole::kShape;
+    const bool second_varies = node.sources.size() > 1 && varies(node.sources[1]);
+    vertices_.push_back(
+        {.role = node.available && info != nullptr ? role_of(*info, second_varies) : Role::kForeign,
+         .varies =
+             reads_elements && (node.sources.empty() || std::ranges::any_of(node.sources, varies)),
+         .live = node.gives_graph_output,
+         .group = static_cast<int>(vertices_.size())});
   }
 
   void inform_sources(int at) {

@@ -8,22 +8,6 @@
 namespace winnow::diff {
 namespace {
 
-// An op with no floating-point result is exact whether or not it is listed.
-constexpr std::string_view kExactOps[] = {
-    // These select, move or make elements.
-    "BitCast", "Compress", "Concat", "ConcatFromSequence", "ConstantOfShape", "DepthToSpace",
-    "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND", "Hardmax", "Identity",
-    "If", "Loop", "OneHot", "Optional", "OptionalGetElement", "Pad", "Range", "ReduceMax",
-    "ReduceMin", "Reshape", "ReverseSequence", "Scan", "ScatterElements", "ScatterND", "SequenceAt",
-    "SequenceConstruct", "SequenceErase", "SequenceInsert", "Slice", "SpaceToDepth", "Split",
-    "SplitToSequence", "Squeeze", "TensorScatter", "Tile", "TopK", "Transpose", "Trilu", "Unique",
-    "Unsqueeze", "Where",
-    // These are correctly rounded steps in a fixed order.
-    "Abs", "Add", "Cast", "CastLike", "Ceil", "Clip", "DequantizeLinear", "Div", "Floor",
-    "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Mean", "Min", "Mod", "Mul", "Neg", "PRelu",
-    "QuantizeLinear", "Reciprocal", "Relu", "Round", "Shrink", "Sign", "Softsign", "Sqrt", "Sub",
-    "Sum", "ThresholdedRelu"};
-
 // By Rounding. `absolute` is a share of the value's scale.
 constexpr Tolerance kDefaults[] = {{0, 0}, {1e-9, 1e-11}, {1e-3, 1e-5}, {1e-2, 1e-3}, {5e-2, 1e-2}};
 
@@ -48,10 +32,6 @@ std::optional<double> given(const std::map<std::string, double>& by_name, const 
 }
 
 }  // namespace
-
-bool is_exact(const Node& node) {
-  return node.domain.empty() && std::ranges::find(kExactOps, node.op) != std::end(kExactOps);
-}
 
 Rounding precision_of(const Value& value) {
   Rounding coarsest = Rounding::kNone;

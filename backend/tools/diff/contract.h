@@ -13,9 +13,6 @@ namespace winnow::diff {
 // The coarsest type in which devices may have rounded differently, on the way to a value.
 enum class Rounding : uint8_t { kNone, kFloat64, kFloat32, kFloat16, kCoarser };
 
-// Whether every device owes the same bits for the same inputs.
-bool is_exact(const Node& node);
-
 // The coarsest floating-point type in the value.
 Rounding precision_of(const Value& value);
 

@@ -132,7 +132,7 @@ class TapeWriter final : public StepObserver {
     Rounding precision = Rounding::kNone;
     for (const Value& value : execution.outputs)
       precision = std::max(precision, precision_of(value));
-    execution.own = {is_exact(*step.node) ? Rounding::kNone : precision,
+    execution.own = {step.definition->exact ? Rounding::kNone : precision,
                      draws_numbers(step, execution.inputs)};
 
     Noise& total = execution.total;

@@ -355,6 +355,8 @@ std::vector<OpFacts> all_op_facts() {
     std::erase_if(facts.types, [&](const auto& entry) { return !types.contains(entry.first); });
     for (const DType type : types) facts.types.emplace(type, since);
     facts.has_function = schema.HasFunction() || schema.HasContextDependentFunction();
+    facts.is_random =
+        schema.GetNodeDeterminism() == onnx::OpSchema::NodeDeterminism::NonDeterministic;
   }
   std::vector<OpFacts> all;
   for (auto& [name, facts] : by_name) all.push_back(std::move(facts));

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace winnow {
+
+// How an op takes images whose channel axis is last, as convolutions prefer them.
+enum class ChannelsLast : std::uint8_t {
+  kNever,
+  kElementwise,  // As it is, with all of its inputs in that layout.
+  kJoinsOnAxis,  // Likewise, with its `axis` renumbered.
+  kCutsOnAxis,   // Its first input, with its `axis` renumbered.
+  kListsAxes,    // Its first input, with the order of the axes in `axes`.
+  kInternalOp,   // Its first input, as the op of the same name in kInternalDomain.
+};
+
+}  // namespace winnow
