@@ -35,7 +35,7 @@ foreach(shard RANGE 1 ${shards})
   add_test(NAME unit_${shard} COMMAND ${with_gpu} ${unit_tests})
   math(EXPR index "${shard} - 1")
   set_tests_properties(unit_${shard} PROPERTIES
-    ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index};GPUSIM_SEED=${index}")
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index};GPUSIM_SEED=${index};GPUSIM_DEVICES=2")
 endforeach()
 
 if(WINNOW_HAS_CUDA)

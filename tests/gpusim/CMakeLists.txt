@@ -52,13 +52,13 @@ file(CREATE_LINK libcudart.so.13 ${stand_ins}/libcublas.so.13 SYMBOLIC)
 add_executable(gpusim launcher.cc)
 add_dependencies(gpusim gpusim_cudart)
 
-add_executable(gpusim_tests tests/cublas_test.cc tests/graphs_test.cc tests/instructions_test.cc
-  tests/kernels_test.cu)
+add_executable(gpusim_tests tests/cublas_test.cc tests/devices_test.cc tests/graphs_test.cc
+  tests/instructions_test.cc tests/kernels_test.cu)
 target_link_libraries(gpusim_tests PRIVATE CUDA::cudart CUDA::cublas GTest::gtest_main)
 target_compile_options(gpusim_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set_target_properties(gpusim_tests PROPERTIES WINNOW_COMPRESS ON)  # So that both forms are read.
 target_link_options(gpusim_tests PRIVATE LINKER:--as-needed)  # Or the real cuBLASLt is loaded.
 add_dependencies(gpusim_tests gpusim)
-set(self_tests --max-instructions 10000000 -- $<TARGET_FILE:gpusim_tests> --gtest_brief=1)
+set(self_tests --devices 2 --max-instructions 10000000 -- $<TARGET_FILE:gpusim_tests> --gtest_brief=1)
 add_test(NAME gpusim COMMAND gpusim ${self_tests})
 add_test(NAME gpusim_seeded COMMAND gpusim --seed 1 ${self_tests})

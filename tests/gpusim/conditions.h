@@ -9,4 +9,7 @@ namespace gpusim {
 // thread's cudaDeviceSynchronize would. 0 cancels.
 inline void break_capture(uint64_t nth) { detail::call("gpusimBreakCapture", nth); }
 
+// Lets a forked child go on using the device, as a death test needs and real CUDA refuses.
+inline void keep_cuda_across_forks(bool keep) { detail::call("gpusimKeepCudaAcrossForks", keep); }
+
 }  // namespace gpusim

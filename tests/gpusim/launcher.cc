@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -33,6 +34,8 @@ Runs a CUDA program on a PTX interpreter. Exits with the program's status, or wi
   --decode-all          decode every kernel as it is loaded, not at its first launch
   --fail-call N         make each process's Nth CUDA or cuBLAS call fail
   --fail-allocation N   make each process's Nth device or pinned allocation fail
+  --devices N           the number of cards (default 1)
+  --card DEFECT         cards that cannot serve: old-driver, old-card, no-image, no-pools or broken
 )";
 
 struct Arguments {
@@ -78,6 +81,13 @@ Arguments parse_arguments(char** argv) {
       export_number(kFailCallVariable, value());
     } else if (option == "--fail-allocation") {
       export_number(kFailAllocationVariable, value());
+    } else if (option == "--devices") {
+      export_number(kDevicesVariable, value());
+    } else if (option == "--card") {
+      const std::string defect = value();
+      if (std::ranges::count(kCardDefects, defect) == 0)
+        throw std::runtime_error("'" + defect + "' is not a defect; see gpusim --help");
+      setenv(kCardVariable, defect.c_str(), 1);
     } else if (option == "--no-checks") {
       setenv(kNoChecksVariable, "1", 1);
     } else if (option == "--decode-all") {

@@ -18,6 +18,10 @@ constexpr const char* kFailCallVariable = "GPUSIM_FAIL_CALL";
 constexpr const char* kFailAllocationVariable = "GPUSIM_FAIL_ALLOCATION";
 constexpr const char* kKernelsVariable = "GPUSIM_KERNELS";
 constexpr const char* kStatsVariable = "GPUSIM_STATS";
+constexpr const char* kDevicesVariable = "GPUSIM_DEVICES";
+constexpr const char* kCardVariable = "GPUSIM_CARD";
+
+constexpr const char* kCardDefects[] = {"old-driver", "old-card", "no-image", "no-pools", "broken"};
 
 // Names a file to which every process appends lines: kFaultLine, or the increments of
 // kCounterFields followed by the kernel's name, if a kernel caused them.

@@ -5,6 +5,7 @@
 
 #include "tests/gpusim/checks/stream_order.h"
 #include "tests/gpusim/report.h"
+#include "tests/gpusim/runtime/contexts.h"
 
 namespace gpusim {
 namespace {
@@ -52,6 +53,9 @@ void on_segmentation_fault(int number, siginfo_t* info, void* context) {
   const auto address = reinterpret_cast<uint64_t>(info->si_addr);
   if (Memory::is_device_address(address)) {
     fault(format("the host dereferenced the device address %#lx", address));
+  }
+  if (is_forked_child() && memory().find(address) != nullptr) {
+    fault(format("a forked child touched its parent's pinned memory at %#lx", address));
   }
   const std::lock_guard lock(simulator_mutex());
   const uint64_t page = address / kPageBytes * kPageBytes;

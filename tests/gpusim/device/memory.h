@@ -48,6 +48,7 @@ struct Allocation : std::enable_shared_from_this<Allocation> {
   const uint64_t size;
   uint64_t address = 0;  // As the program sees it. The host cannot dereference a device address.
   std::byte* data = nullptr;
+  int device = 0;  // Of a kDevice allocation. No other device can reach it.
   ByteSet written;
   Footprint footprints[3];
   bool touched = false;        // By the operation now running.
@@ -63,6 +64,7 @@ class Memory {
   void remove(const Allocation& allocation, const char* cause);
 
   Allocation* find(uint64_t address) const;
+  const std::map<uint64_t, std::shared_ptr<Allocation>>& live() const { return live_; }
   static bool is_device_address(uint64_t address);
 
   // The call that freed the allocation that was last at this address, or null.
@@ -73,6 +75,7 @@ class Memory {
 
   // An operation calls this before it accesses an allocation.
   void touch(Allocation& allocation);
+  const std::vector<std::shared_ptr<Allocation>>& touched() const { return touched_; }
   std::vector<std::shared_ptr<Allocation>> take_touched() { return std::move(touched_); }
 
   // Checks and records an access by a copy or a library routine, and gives the host's pointer.

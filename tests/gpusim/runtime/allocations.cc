@@ -1,27 +1,21 @@
 // Device memory, its pools, and pinned memory.
 #include "tests/gpusim/device/limits.h"
-#include "tests/gpusim/runtime/streams.h"
+#include "tests/gpusim/runtime/pool.h"
 
 namespace gpusim {
 namespace {
 
-// Only a pool's accounts are modelled: its memory is never really reused.
-struct Pool {
-  void release_down_to(uint64_t kept) { reserved = std::max(used, std::min(reserved, kept)); }
-
-  uint64_t limit = kDeviceBytes;
-  uint64_t used = 0;
-  uint64_t used_high = 0;
-  uint64_t reserved = 0;
-  uint64_t reserved_high = 0;
-  uint64_t release_threshold = 0;
-  std::map<cudaMemPoolAttr, int> reuse_policies;
-};
-
 struct Pools : Handles<cudaMemPool_t, Pool> {
-  Pools() { --totals().live_handles; }  // The default pool is not the program's to destroy.
+  cudaMemPool_t default_of(int device) {
+    cudaMemPool_t& handle = defaults[device];
+    if (handle == nullptr) {
+      handle = add(std::make_shared<Pool>(Pool{.device = device}));
+      --totals().live_handles;  // It is not the program's to destroy.
+    }
+    return handle;
+  }
 
-  const cudaMemPool_t device_default = add(std::make_shared<Pool>());
+  std::map<int, cudaMemPool_t> defaults;
   std::map<uint64_t, std::shared_ptr<Pool>> owners;          // By the allocation's address.
   std::map<uint64_t, std::shared_ptr<Allocation>> captured;  // Allocated by a graph's node.
 };
@@ -34,6 +28,7 @@ std::shared_ptr<Allocation> allocate(Allocation::Kind kind, uint64_t bytes) {
   require(!allocation_fails() && bytes <= free_device_bytes(), cudaErrorMemoryAllocation);
   std::shared_ptr<Allocation> allocation = memory().create(kind, bytes);
   require(allocation != nullptr, cudaErrorMemoryAllocation);
+  allocation->device = current_device();
   count(kind == Allocation::kDevice ? Counters{.device_allocations = 1}
                                     : Counters{.pinned_allocations = 1});
   return allocation;
@@ -62,16 +57,19 @@ void claim(Allocation& allocation) {
 
 void* allocate_in_stream(size_t bytes, const std::shared_ptr<Pool>& pool, cudaStream_t stream) {
   if (bytes == 0) return nullptr;
-  require(bytes <= pool->limit - pool->used, cudaErrorMemoryAllocation);
+  Stream& on = find_stream(stream);
+  if (!on.capturing()) {
+    forbid_during_capture();
+    order_with_default_stream(on);
+    pool->make_room(bytes, on);
+  }
   const std::shared_ptr<Allocation> allocation = allocate(Allocation::kDevice, bytes);
-  if (find_stream(stream).capturing()) {
+  allocation->device = pool->device;
+  if (on.capturing()) {
     pools().captured[allocation->address] = allocation;
   } else {
     pools().owners[allocation->address] = pool;
-    pool->used += bytes;
-    pool->used_high = std::max(pool->used_high, pool->used);
-    pool->reserved = std::max(pool->reserved, pool->used);
-    pool->reserved_high = std::max(pool->reserved_high, pool->reserved);
+    pool->take(bytes, on);
   }
   enqueue(stream, {cudaGraphNodeTypeMemAlloc, "cudaMallocAsync", [allocation] {
                      memory().insert(allocation);
@@ -93,13 +91,16 @@ Allocation& allocation_to_free(const void* pointer, Allocation::Kind kind) {
   return *allocation;
 }
 
-void release(const Allocation& allocation, const char* call) {
-  if (const auto owner = pools().owners.extract(allocation.address)) {
-    Pool& pool = *owner.mapped();
-    pool.used -= allocation.size;
-    pool.release_down_to(pool.release_threshold);
-  }
-  memory().remove(allocation, call);
+void return_to_pool(uint64_t address, uint64_t bytes, const Clock& freed) {
+  if (const auto owner = pools().owners.extract(address)) owner.mapped()->give_back(bytes, freed);
+}
+
+// Reading or changing a pool is among the calls that a capture may forbid.
+Pool& settled_pool(cudaMemPool_t handle) {
+  forbid_during_capture();
+  Pool& pool = pools()[handle];
+  pool.release_down_to(pool.release_threshold);
+  return pool;
 }
 
 cudaError_t free_now(const char* name, void* pointer, Allocation::Kind kind) {
@@ -112,7 +113,8 @@ cudaError_t free_now(const char* name, void* pointer, Allocation::Kind kind) {
     } else {
       wait_for_device();
     }
-    release(allocation, name);
+    return_to_pool(allocation.address, allocation.size, {});
+    memory().remove(allocation, name);
   });
 }
 
@@ -201,7 +203,7 @@ GPUSIM_EXPORT cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attrib
     *attributes = {cudaMemoryTypeUnregistered, cudaInvalidDeviceId};
     if (allocation == nullptr) return;
     void* same = const_cast<void*>(pointer);
-    *attributes = {cudaMemoryTypeDevice, 0, same};
+    *attributes = {cudaMemoryTypeDevice, allocation->device, same};
     if (allocation->on_host()) *attributes = {cudaMemoryTypeHost, 0, same, same};
     if (allocation->kind == Allocation::kManaged) attributes->type = cudaMemoryTypeManaged;
   });
@@ -221,22 +223,26 @@ GPUSIM_EXPORT cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, 
 
 GPUSIM_EXPORT cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
   return api(__func__, [&] {
-    *pointer = allocate_in_stream(bytes, pools().share(pools().device_default), stream);
+    const cudaMemPool_t pool = pools().default_of(find_stream(stream).device);
+    *pointer = allocate_in_stream(bytes, pools().share(pool), stream);
   });
 }
 
 GPUSIM_EXPORT cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   return infallible_api(__func__, [&] {
     if (pointer == nullptr) return;
-    const bool from_graph = pools().captured.erase(reinterpret_cast<uint64_t>(pointer)) != 0;
-    if (find_stream(stream).capturing() && !from_graph) {
-      fault_in_capture("the memory was not allocated by a graph");
-    }
+    const auto address = reinterpret_cast<uint64_t>(pointer);
+    const Stream& on = find_stream(stream);
+    const bool from_graph = pools().captured.erase(address) != 0;
+    if (on.capturing() && !from_graph) fault_in_capture("the memory was not allocated by a graph");
+    if (!on.capturing()) forbid_during_capture();
+    const uint64_t bytes = from_graph ? 0 : allocation_to_free(pointer, Allocation::kDevice).size;
     enqueue(stream, {cudaGraphNodeTypeMemFree, "cudaFreeAsync", [pointer] {
                        Allocation& allocation = allocation_to_free(pointer, Allocation::kDevice);
                        claim(allocation);
-                       release(allocation, "cudaFreeAsync");
+                       memory().remove(allocation, "cudaFreeAsync");
                      }});
+    return_to_pool(address, bytes, on.clock);
   });
 }
 
@@ -247,14 +253,17 @@ GPUSIM_EXPORT cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool,
     if (properties->location.type != cudaMemLocationTypeDevice)
       not_modelled("pools of host memory");
     require_device(properties->location.id);
-    *pool = pools().add(std::make_shared<Pool>());
-    if (properties->maxSize != 0) pools()[*pool].limit = properties->maxSize;
+    require(!card_has("no-pools"), cudaErrorNotSupported);
+    forbid_during_capture();
+    *pool = pools().add(std::make_shared<Pool>(Pool{.device = properties->location.id}));
+    if (properties->maxSize != 0) pools()[*pool].limit = whole_pool_units(properties->maxSize);
   });
 }
 
 GPUSIM_EXPORT cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
   return infallible_api(__func__, [&] {
-    require(pool != pools().device_default);
+    require(pool != pools().default_of(pools()[pool].device));
+    forbid_during_capture();
     pools().remove(pool);
   });
 }
@@ -262,7 +271,7 @@ GPUSIM_EXPORT cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
 GPUSIM_EXPORT cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
   return api(__func__, [&] {
     require_device(device);
-    *pool = pools().device_default;
+    *pool = pools().default_of(device);
   });
 }
 
@@ -271,17 +280,17 @@ GPUSIM_EXPORT cudaError_t cudaDeviceGetMemPool(cudaMemPool_t* pool, int device) 
 }
 
 GPUSIM_EXPORT cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t kept) {
-  return api(__func__, [&] { pools()[pool].release_down_to(kept); });
+  return api(__func__, [&] { settled_pool(pool).release_down_to(kept); });
 }
 
 GPUSIM_EXPORT cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t handle, cudaMemPoolAttr attribute,
                                                   void* value) {
   return api(__func__, [&] {
-    Pool& pool = pools()[handle];
+    Pool& pool = settled_pool(handle);
     if (const uint64_t* counter = pool_counter(pool, attribute)) {
       *static_cast<uint64_t*>(value) = *counter;
     } else {
-      *static_cast<int*>(value) = pool.reuse_policies.try_emplace(attribute, 1).first->second;
+      *static_cast<int*>(value) = pool.policy(attribute);
     }
   });
 }
@@ -289,10 +298,10 @@ GPUSIM_EXPORT cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t handle, cudaMemP
 GPUSIM_EXPORT cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t handle, cudaMemPoolAttr attribute,
                                                   void* value) {
   return api(__func__, [&] {
-    Pool& pool = pools()[handle];
+    Pool& pool = settled_pool(handle);
     uint64_t* counter = pool_counter(pool, attribute);
     if (counter == nullptr) {
-      pool.reuse_policies[attribute] = *static_cast<int*>(value);
+      pool.policy(attribute) = *static_cast<int*>(value);
     } else if (counter == &pool.release_threshold) {
       *counter = *static_cast<uint64_t*>(value);
     } else {  // A high-water mark can only be reset.

@@ -17,6 +17,7 @@ uint64_t calls_until_failure = options().failing_call;
 uint64_t allocations_until_failure = options().failing_allocation;
 bool failure_loses_context = false;
 bool context_lost = false;
+bool card_is_full = false;
 
 struct ErrorText {
   cudaError_t error;
@@ -29,6 +30,7 @@ constexpr ErrorText kErrorTexts[] = {
     GPUSIM_ERROR(cudaSuccess, "no error"),
     GPUSIM_ERROR(cudaErrorInvalidValue, "invalid argument"),
     GPUSIM_ERROR(cudaErrorMemoryAllocation, "out of memory"),
+    GPUSIM_ERROR(cudaErrorInitializationError, "initialization error"),
     GPUSIM_ERROR(cudaErrorInvalidConfiguration, "invalid configuration argument"),
     GPUSIM_ERROR(cudaErrorInvalidPitchValue, "invalid pitch argument"),
     GPUSIM_ERROR(cudaErrorInvalidSymbol, "invalid device symbol"),
@@ -37,6 +39,7 @@ constexpr ErrorText kErrorTexts[] = {
     GPUSIM_ERROR(cudaErrorInvalidDeviceFunction, "invalid device function"),
     GPUSIM_ERROR(cudaErrorNoDevice, "no CUDA-capable device is detected"),
     GPUSIM_ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
+    GPUSIM_ERROR(cudaErrorNoKernelImageForDevice, "no kernel image is available for the device"),
     GPUSIM_ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
     GPUSIM_ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
     GPUSIM_ERROR(cudaErrorSymbolNotFound, "named symbol not found"),
@@ -46,6 +49,7 @@ constexpr ErrorText kErrorTexts[] = {
     GPUSIM_ERROR(cudaErrorHostMemoryNotRegistered, "the memory range is not registered"),
     GPUSIM_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
     GPUSIM_ERROR(cudaErrorNotSupported, "operation not supported"),
+    GPUSIM_ERROR(cudaErrorSystemDriverMismatch, "the display driver and CUDA do not match"),
     GPUSIM_ERROR(cudaErrorStreamCaptureUnsupported, "not permitted while a stream is capturing"),
     GPUSIM_ERROR(cudaErrorStreamCaptureInvalidated, "an earlier error ended the capture"),
     GPUSIM_ERROR(cudaErrorStreamCaptureImplicit, "the legacy stream would wait for a capture"),
@@ -67,6 +71,7 @@ cudaError_t run_locked(const char* name, const std::function<void()>& body) {
     fault(
         format("%s: a host function may not call CUDA, nor may a user object's destructor", name));
   try {
+    initialise_for(name);
     body();
     return cudaSuccess;
   } catch (const cudaError_t& error) {
@@ -79,6 +84,7 @@ cudaError_t run_locked(const char* name, const std::function<void()>& body) {
 }  // namespace
 
 cudaError_t infallible_api(const char* name, const std::function<void()>& body) {
+  if (is_forked_child()) return last_error = cudaErrorInitializationError;
   const cudaError_t status = run_locked(name, body);
   run_due_destructors();
   return status;
@@ -106,7 +112,7 @@ bool call_fails() {
   return true;
 }
 
-bool allocation_fails() { return count_down(allocations_until_failure); }
+bool allocation_fails() { return count_down(allocations_until_failure) || card_is_full; }
 
 void run_host_function(cudaHostFn_t function, void* data) {
   in_host_function = true;
@@ -135,6 +141,11 @@ GPUSIM_EXPORT void gpusimResetCounters() {
 
 GPUSIM_EXPORT void gpusimFailAllocation(uint64_t nth) {
   infallible_api(__func__, [&] { allocations_until_failure = nth; });
+}
+
+// Every allocation fails for as long as this holds.
+GPUSIM_EXPORT void gpusimFillCard(bool full) {
+  infallible_api(__func__, [&] { card_is_full = full; });
 }
 
 GPUSIM_EXPORT void gpusimFailCall(uint64_t nth) {

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "tests/gpusim/report.h"
+#include "tests/gpusim/runtime/contexts.h"
 
 #define GPUSIM_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -24,8 +25,6 @@ const char* current_call();
 inline void require(bool condition, cudaError_t otherwise = cudaErrorInvalidValue) {
   if (!condition) throw otherwise;
 }
-
-inline void require_device(int device) { require(device == 0, cudaErrorInvalidDevice); }
 
 [[noreturn]] void not_modelled(const std::string& what);
 

@@ -34,7 +34,7 @@ Blas& find_blas(cublasHandle_t handle) {
 // `body` returns an error by throwing a cublasStatus_t.
 cublasStatus_t blas_api(const char* name, const std::function<void()>& body, bool fallible = true) {
   cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  infallible_api(name, [&] {
+  const cudaError_t started = infallible_api(name, [&] {
     try {
       expect(!fallible || !call_fails(), CUBLAS_STATUS_INTERNAL_ERROR);
       body();
@@ -42,7 +42,7 @@ cublasStatus_t blas_api(const char* name, const std::function<void()>& body, boo
       status = error;
     }
   });
-  return status;
+  return started == cudaSuccess ? status : CUBLAS_STATUS_NOT_INITIALIZED;
 }
 
 unsigned bytes_of(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
@@ -156,7 +156,10 @@ struct Gemm {
     return factor;
   }
 
-  // Sums by fused multiply-adds, so that, as on hardware, no plain loop gives the same bits.
+  bool is_aligned() const { return (a.column(0, 0) | b.column(0, 0) | c.column(0, 0)) % 16 == 0; }
+
+  // Sums by fused multiply-adds, so that, as on hardware, no plain loop gives the same bits. cuBLAS
+  // picks other kernels for misaligned matrices, so those are summed in another order.
   template <typename T>
   void multiply(int64_t batch) const {
     const Factor<T> left = load<T>(a, batch, !transpose_a);
@@ -165,7 +168,8 @@ struct Gemm {
     std::vector<T> sums;
     for (int64_t j = 0; j < c.columns; ++j) {
       sums.assign(rows, 0);
-      for (int64_t step = 0; step < depth; ++step) {
+      for (int64_t done = 0; done < depth; ++done) {
+        const int64_t step = is_aligned() ? done : depth - 1 - done;
         const T scale = right.values[step * c.columns + j];
         const T* column = &left.values[step * rows];
         for (int64_t i = 0; i < rows; ++i) sums[i] = std::fma(column[i], scale, sums[i]);

@@ -1,4 +1,4 @@
-// The one device and its properties.
+// The properties that every device has.
 #include <cstring>
 
 #include "tests/gpusim/device/limits.h"
@@ -65,19 +65,13 @@ constexpr Attribute kAttributes[] = {
     {cudaDevAttrClusterLaunch, 0},
 };
 
+int value_of(const Attribute& attribute) {
+  if (attribute.id == cudaDevAttrComputeCapabilityMajor && card_has("old-card")) return 7;
+  if (attribute.id == cudaDevAttrMemoryPoolsSupported && card_has("no-pools")) return 0;
+  return attribute.value;
+}
+
 }  // namespace
-
-GPUSIM_EXPORT cudaError_t cudaGetDeviceCount(int* count) {
-  return api(__func__, [&] { *count = 1; });
-}
-
-GPUSIM_EXPORT cudaError_t cudaGetDevice(int* device) {
-  return api(__func__, [&] { *device = 0; });
-}
-
-GPUSIM_EXPORT cudaError_t cudaSetDevice(int device) {
-  return api(__func__, [&] { require_device(device); });
-}
 
 GPUSIM_EXPORT cudaError_t cudaSetDeviceFlags(unsigned) {
   return api(__func__, [] {});
@@ -90,20 +84,12 @@ GPUSIM_EXPORT cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* grea
   });
 }
 
-GPUSIM_EXPORT cudaError_t cudaRuntimeGetVersion(int* version) {
-  return api(__func__, [&] { *version = CUDART_VERSION; });
-}
-
-GPUSIM_EXPORT cudaError_t cudaDriverGetVersion(int* version) {
-  return cudaRuntimeGetVersion(version);
-}
-
 GPUSIM_EXPORT cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr id, int device) {
   return api(__func__, [&] {
     require_device(device);
     for (const Attribute& attribute : kAttributes) {
       if (attribute.id != id) continue;
-      *value = attribute.value;
+      *value = value_of(attribute);
       return;
     }
     not_modelled(format("device attribute %d", id));
@@ -116,7 +102,7 @@ GPUSIM_EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int devic
     *out = {};
     std::strcpy(out->name, "gpusim (simulated H100)");
     for (const Attribute& attribute : kAttributes) {
-      if (attribute.property != nullptr) out->*attribute.property = attribute.value;
+      if (attribute.property != nullptr) out->*attribute.property = value_of(attribute);
     }
     out->maxThreadsDim[0] = out->maxThreadsDim[1] = kMaxBlockThreads;
     out->maxThreadsDim[2] = kMaxBlockZ;

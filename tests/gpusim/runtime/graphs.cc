@@ -88,7 +88,7 @@ void run(const Body& body, Clock& clock, References& held) {
     if (step.work.type == cudaGraphNodeTypeGraph) {
       run(step.child, clocks[i], held);
     } else if (step.enabled) {
-      step.work.run();
+      step.work.execute();
     }
     order.finish_operation(step.work.name, step.timeline, clocks[i]);
     order.join(clock, clocks[i]);
@@ -150,6 +150,7 @@ std::shared_ptr<Graph> clone(const Graph& graph) {
 void replace(cudaGraphExec_t executable, cudaGraphNode_t node, Work work) {
   Work& old = executables()[executable].step(node).work;
   require(old.type == work.type && same_direction(old, work));
+  require(old.type != cudaGraphNodeTypeKernel || old.device == work.device);
   old = std::move(work);
 }
 

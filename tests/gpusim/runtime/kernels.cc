@@ -78,6 +78,7 @@ const std::shared_ptr<Image>& image_of(void** handle) {
 }
 
 const std::shared_ptr<Kernel>& find_kernel(const void* handle) {
+  require(!card_has("old-card") && !card_has("no-image"), cudaErrorNoKernelImageForDevice);
   const auto found = registry().kernels.find(handle);
   require(found != registry().kernels.end(), cudaErrorInvalidDeviceFunction);
   return found->second;

@@ -15,14 +15,16 @@ constexpr float kMillisecondsPerRecord = 0.001f;
 
 struct Event : Position {
   unsigned flags = cudaEventDefault;
+  int device = current_device();
   uint64_t serial = 0;  // Of its last record.
 };
 
 struct State {
   Handles<cudaStream_t, Stream> streams;
   Handles<cudaEvent_t, Event> events;
-  Stream legacy;
-  Clock destroyed_streams;  // Their work, which the legacy stream must still follow.
+  // By device.
+  std::map<int, Stream> legacy;
+  std::map<int, Clock> destroyed_streams;  // Their work, which the legacy stream must still follow.
   std::vector<std::shared_ptr<Capture>> captures;
   uint64_t records = 0;
   uint64_t captures_until_break = 0;
@@ -31,6 +33,11 @@ struct State {
 State& state() { return immortal<State>(); }
 
 thread_local cudaStreamCaptureMode thread_capture_mode = cudaStreamCaptureModeGlobal;
+
+bool is_legacy(const Stream& stream) {
+  const auto legacy = state().legacy.find(stream.device);
+  return legacy != state().legacy.end() && &legacy->second == &stream;
+}
 
 bool is_blocking(const Stream& stream) { return (stream.flags & cudaStreamNonBlocking) == 0; }
 
@@ -64,17 +71,19 @@ void require_valid(const Capture& capture) {
 // A wait for the whole device conflicts with every capture, in every mode. A program cannot know of
 // another thread's capture, so that is an error for both to handle, and no fault.
 void invalidate_captures() {
+  bool conflicts = false;
   for (const std::shared_ptr<Capture>& capture : state().captures) {
+    if (capture->origin->device != current_device()) continue;
     if (capture->thread == std::this_thread::get_id())
       fault_in_capture("this thread is capturing a stream of the device");
-    capture->invalidated = true;
+    capture->invalidated = conflicts = true;
   }
-  require(state().captures.empty(), cudaErrorStreamCaptureUnsupported);
+  require(!conflicts, cudaErrorStreamCaptureUnsupported);
 }
 
 void wait_in_capture(Stream& stream, const Event& event) {
   require_valid(*event.capture);
-  if (&stream == &state().legacy) fault_in_capture("the legacy stream cannot join a capture");
+  if (is_legacy(stream)) fault_in_capture("the legacy stream cannot join a capture");
   if (!stream.capturing()) {
     stream.capture = event.capture;
     stream.last_nodes.clear();
@@ -104,27 +113,43 @@ void check_all_joined(const Stream& origin) {
 }  // namespace
 
 Stream& find_stream(cudaStream_t handle) {
-  if (handle == nullptr || handle == cudaStreamLegacy) return state().legacy;
+  if (handle == nullptr || handle == cudaStreamLegacy) return state().legacy[current_device()];
   if (handle != cudaStreamPerThread) return state().streams[handle];
-  thread_local const cudaStream_t own = state().streams.add(std::make_shared<Stream>());
+  thread_local auto& own_streams = *new std::map<int, cudaStream_t>;  // For use as threads end.
+  cudaStream_t& own = own_streams[current_device()];
+  if (own == nullptr) own = state().streams.add(std::make_shared<Stream>());
   return state().streams[own];
 }
 
 void order_with_default_stream(Stream& stream) {
-  if (&stream != &state().legacy) {
-    if (is_blocking(stream)) stream_order().join(stream.clock, state().legacy.clock);
+  if (!is_legacy(stream)) {
+    const auto legacy = state().legacy.find(stream.device);
+    if (is_blocking(stream) && legacy != state().legacy.end())
+      stream_order().join(stream.clock, legacy->second.clock);
     return;
   }
   for (const auto& [handle, other] : state().streams.all()) {
-    if (!is_blocking(*other)) continue;
+    if (!is_blocking(*other) || other->device != stream.device) continue;
     if (other->capturing()) fault_in_capture("the legacy stream would wait for a captured stream");
     stream_order().join(stream.clock, other->clock);
   }
-  stream_order().join(stream.clock, state().destroyed_streams);
+  stream_order().join(stream.clock, state().destroyed_streams[stream.device]);
+}
+
+void Work::execute() const {
+  run();
+  if (type != cudaGraphNodeTypeKernel) return;
+  for (const std::shared_ptr<Allocation>& allocation : memory().touched()) {
+    if (allocation->kind != Allocation::kDevice || allocation->device == device) continue;
+    fault(format("%s: it runs on device %d, but %s is on device %d", name.c_str(), device,
+                 allocation->describe().c_str(), allocation->device));
+  }
 }
 
 void enqueue(cudaStream_t handle, Work work) {
   Stream& stream = find_stream(handle);
+  require(work.type != cudaGraphNodeTypeKernel || work.device == stream.device,
+          cudaErrorInvalidResourceHandle);
   if (stream.capturing()) {
     require_valid(*stream.capture);
     stream.last_nodes = {graphs()[stream.capture->graph].add(std::move(work), stream.last_nodes)};
@@ -132,7 +157,7 @@ void enqueue(cudaStream_t handle, Work work) {
     return;
   }
   order_with_default_stream(stream);
-  work.run();
+  work.execute();
   stream_order().finish_operation(work.name, stream.timeline, stream.clock);
 }
 
@@ -204,7 +229,8 @@ GPUSIM_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t handle) {
     if (stream.capturing() && stream.capture->origin == &stream) {
       fault_in_capture("the stream's capture was never ended");
     }
-    if (is_blocking(stream)) stream_order().join(state().destroyed_streams, stream.clock);
+    if (is_blocking(stream))
+      stream_order().join(state().destroyed_streams[stream.device], stream.clock);
     state().streams.remove(handle);
   });
 }
@@ -218,10 +244,7 @@ GPUSIM_EXPORT cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long lon
 }
 
 GPUSIM_EXPORT cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
-  return api(__func__, [&] {
-    find_stream(stream);
-    *device = 0;
-  });
+  return api(__func__, [&] { *device = find_stream(stream).device; });
 }
 
 GPUSIM_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -285,6 +308,7 @@ GPUSIM_EXPORT cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t on) {
   return api(__func__, [&] {
     Event& event = state().events[handle];
     Stream& stream = find_stream(on);
+    require(event.device == stream.device, cudaErrorInvalidResourceHandle);
     if (stream.capturing()) {
       require_valid(*stream.capture);
     } else {
@@ -329,7 +353,7 @@ GPUSIM_EXPORT cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t 
 GPUSIM_EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
   return api(__func__, [&] {
     Stream& stream = find_stream(handle);
-    if (&stream == &state().legacy) fault_in_capture("the legacy stream cannot be captured");
+    if (is_legacy(stream)) fault_in_capture("the legacy stream cannot be captured");
     if (stream.capturing()) fault_in_capture("the stream is already being captured");
     stream.capture =
         std::make_shared<Capture>(Capture{graphs().add(std::make_shared<Graph>()), &stream, mode});
@@ -368,7 +392,8 @@ GPUSIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle,
   return api(__func__, [&] {
     const Stream& stream = find_stream(handle);
     for (const std::shared_ptr<Capture>& capture : state().captures) {
-      require(&stream != &state().legacy || !is_blocking(*capture->origin),
+      require(!is_legacy(stream) || !is_blocking(*capture->origin) ||
+                  capture->origin->device != stream.device,
               cudaErrorStreamCaptureImplicit);
     }
     *status = stream.capturing() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;

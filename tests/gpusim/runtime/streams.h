@@ -16,10 +16,14 @@ namespace gpusim {
 struct Graph;
 
 struct Work {
+  // Faults if a kernel has reached the memory of a device other than its own.
+  void execute() const;
+
   cudaGraphNodeType type;
   std::string name;
   std::function<void()> run;
   std::shared_ptr<const Graph> child;  // What a child graph node does, in place of `run`.
+  int device = current_device();
 };
 
 struct Node {
@@ -61,6 +65,7 @@ struct Position {
 
 struct Stream : Position {
   unsigned flags = cudaStreamDefault;
+  int device = current_device();
   Timeline timeline = stream_order().new_timeline();
 };
 

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "tests/gpusim/conditions.h"
 #include "tests/gpusim/protocol.h"
 
 #define GPUSIM_REQUIRE() \
@@ -60,7 +61,9 @@ void expect_fault(const char* pattern, Program program) {
     unsetenv(kJournalVariable);  // Or the launcher would fail the whole test program.
     program();
   };
+  keep_cuda_across_forks(true);
   EXPECT_EXIT(unrecorded(), testing::ExitedWithCode(kFaultStatus), pattern);
+  keep_cuda_across_forks(false);
 }
 
 // `program(true)` has a planted fault, and `program(false)` is its corrected twin.
