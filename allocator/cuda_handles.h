@@ -6,17 +6,26 @@
 #include <memory>
 #include <string_view>
 
+#include "winnow/device_scope.h"
+
 namespace winnow {
 
 // Throws ResourceExhausted where memory ran out, and otherwise DeviceError.
 void check_cuda(cudaError_t status, std::string_view doing);
 
-// Destroys a handle. A failure here has no one to go to, and the next call will meet it again.
+// 0 where CUDA cannot tell.
+int current_device() noexcept;
+
+// Destroys a handle, on the device that was current when the deleter was made. A failure here has
+// no one to go to, and the next call will meet it again.
 template <auto kDestroy>
 struct CudaDeleter {
   void operator()(auto* handle) const {
-    if (kDestroy(handle) != cudaSuccess) cudaGetLastError();
+    const DeviceScope scope(device, std::nothrow);
+    if (scope.usable() && kDestroy(handle) != cudaSuccess) cudaGetLastError();
   }
+
+  int device = current_device();
 };
 
 using OwnedStream = std::unique_ptr<CUstream_st, CudaDeleter<cudaStreamDestroy>>;
@@ -28,18 +37,5 @@ using OwnedGraphExec = std::unique_ptr<CUgraphExec_st, CudaDeleter<cudaGraphExec
 OwnedStream make_stream();
 
 OwnedEvent make_event(unsigned flags = cudaEventDisableTiming);
-
-// Makes a device current, and puts the caller's back afterwards.
-class DeviceScope {
- public:
-  explicit DeviceScope(int device);
-  ~DeviceScope();
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
-
- private:
-  int device_;
-  int previous_ = 0;
-};
 
 }  // namespace winnow

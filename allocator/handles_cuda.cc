@@ -9,7 +9,17 @@ void check_cuda(cudaError_t status, std::string_view doing) {
   const std::string message = fmt::format("CUDA failed while {}: {} ({})", doing,
                                           cudaGetErrorString(status), cudaGetErrorName(status));
   if (status == cudaErrorMemoryAllocation) throw ResourceExhausted(message);
+  if (status == cudaErrorInitializationError)
+    throw DeviceError(message +
+                      ". A process that was forked after its parent used CUDA cannot use a GPU: "
+                      "spawn it instead, or choose the device 'cpu'");
   throw DeviceError(message);
+}
+
+int current_device() noexcept {
+  int device = 0;
+  if (cudaGetDevice(&device) != cudaSuccess) cudaGetLastError();
+  return device;
 }
 
 OwnedStream make_stream() {
@@ -22,15 +32,6 @@ OwnedEvent make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
   check_cuda(cudaEventCreateWithFlags(&event, flags), "creating an event");
   return OwnedEvent(event);
-}
-
-DeviceScope::DeviceScope(int device) : device_(device) {
-  check_cuda(cudaGetDevice(&previous_), "asking for the current device");
-  if (previous_ != device_) check_cuda(cudaSetDevice(device_), "selecting the device");
-}
-
-DeviceScope::~DeviceScope() {
-  if (previous_ != device_) cudaSetDevice(previous_);
 }
 
 }  // namespace winnow

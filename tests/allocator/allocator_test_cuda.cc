@@ -69,6 +69,43 @@ TEST(DevicePool, CountsLimitsAndTrims) {
   EXPECT_EQ(pool->stats().reserved_bytes, 0);
 }
 
+TEST(DevicePool, TrimsWhatABusyStreamHasFreed) {
+  WINNOW_REQUIRE_GPU();
+  const auto pool = std::make_shared<DevicePool>(0, kMegabyte);
+  pool->allocate(kMegabyte, make_stream());
+  pool->trim();
+  EXPECT_EQ(pool->stats().reserved_bytes, 0);
+}
+
+TEST(DevicePool, ReservesNoMoreThanItsLimitForBusyStreams) {
+  WINNOW_REQUIRE_GPU();
+  constexpr int64_t kLimit = 64 * kMegabyte;
+  const auto pool = std::make_shared<DevicePool>(0, kLimit);
+  for (int stream = 0; stream < 6; ++stream) pool->allocate(kLimit / 2, make_stream());
+  EXPECT_LE(pool->stats().reserved_bytes, kLimit);
+}
+
+TEST(DevicePool, PutsOffAFreeUntilTheCaptureIsOver) {
+  WINNOW_REQUIRE_GPU();
+  const auto pool = std::make_shared<DevicePool>(0, 2 * kMegabyte);
+  const auto drop_in_a_capture = [&](const SharedStream& stream) {
+    DeviceMemory block = pool->allocate(kMegabyte, stream);
+    ASSERT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
+    block = nullptr;
+    cudaGraph_t graph = nullptr;
+    ASSERT_EQ(cudaStreamEndCapture(stream.get(), &graph), cudaSuccess);
+    cudaGraphDestroy(graph);
+  };
+  const SharedStream stream = make_stream();
+  drop_in_a_capture(stream);
+  pool->allocate(1, stream);
+  EXPECT_EQ(pool->stats().used_bytes, 0);
+
+  drop_in_a_capture(make_stream());  // This stream never comes back.
+  pool->allocate(2 * kMegabyte, stream);
+  EXPECT_EQ(pool->stats().used_bytes, 0);
+}
+
 TEST(BlockCache, HandsOutABlockAgainOnlyOnceItIsLetGo) {
   int allocations = 0;
   BlockCache cache([&](int64_t) {
