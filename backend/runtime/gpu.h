@@ -56,6 +56,9 @@ class Gpu {
 
   virtual ~Gpu() = default;
 
+  // Throws DeviceError in a forked child, which must touch nothing else of a GPU session.
+  virtual void check_usable() const = 0;
+
   virtual int index() const = 0;
   virtual const std::string& name() const = 0;
   virtual const DeviceTraits& traits() const = 0;

@@ -6,6 +6,7 @@
 #include "allocator/cuda_handles.h"
 #include "backend/runtime/gpu.h"
 #include "backend/runtime/queue_cuda.h"
+#include "backend/runtime/usable_gpu.h"
 #include "core/errors.h"
 #include "cuda_kernels/fusion/kernel_compiler.h"
 
@@ -25,10 +26,15 @@ class CudaGpu final : public Gpu {
                .compute_capability = properties.major * 10 + properties.minor,
                .max_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
                .l2_bytes = properties.l2CacheSize};
-    pool_ = std::make_shared<DevicePool>(
-        index_, limit > 0 ? limit : static_cast<int64_t>(properties.totalGlobalMem));
+    const auto total = static_cast<int64_t>(properties.totalGlobalMem);
+    pool_ = std::make_shared<DevicePool>(index_, limit > 0 ? std::min(limit, total) : total);
     stream_ = make_stream();
     compiler_ = std::make_unique<KernelCompiler>(traits_.compute_capability);
+  }
+
+  void check_usable() const override {
+    int current = 0;
+    check_cuda(cudaGetDevice(&current), "starting a run");
   }
 
   int index() const override { return index_; }
@@ -89,23 +95,9 @@ class CudaGpu final : public Gpu {
 
 }  // namespace
 
-int gpu_count() {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
-  cudaGetLastError();
-  return 0;
-}
-
 std::shared_ptr<Gpu> Gpu::open(int index, int64_t limit) {
-  int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    cudaGetLastError();
-    throw error<DeviceError>("no GPU can be used: {}", status == cudaErrorInsufficientDriver
-                                                           ? "there is no NVIDIA driver for CUDA 13"
-                                                           : cudaGetErrorString(status));
-  }
-  if (index < 0 || index >= count)
-    throw error<DeviceError>("there is no GPU {}: this machine has {}", index, count);
+  const UsableGpu found = find_usable_gpu(index);
+  if (!found.index) throw error<DeviceError>("no GPU can be used: {}", found.why_none);
   return std::make_shared<CudaGpu>(index, limit);
 }
 

@@ -1,6 +1,7 @@
 #include "backend/session/engine.h"
 
 #include <algorithm>
+#include "backend/runtime/usable_gpu.h"
 
 #include "backend/session/inputs.h"
 #include "backend/session/plan_report.h"
@@ -60,8 +61,6 @@ Engine::Engine(const ModelLoader& load, const SessionOptions& options)
   adopt_device_weights();
   host_memory_.trim();
   if (!options_.log) return;
-  if (!gpu_ && device_.kind == DeviceKind::kAuto)
-    options_.log(LogLevel::kWarning, "no GPU was found, so the model runs on the CPU");
   options_.log(LogLevel::kInfo,
                fmt::format("loaded {} nodes for {}", program_.partition().nodes.size(),
                            gpu_ ? gpu_->name() : "the CPU"));
@@ -71,8 +70,11 @@ std::shared_ptr<Gpu> Engine::open_gpu(const DeviceChoice& device, const SessionO
   if (options.threads < 0) throw invalid("the thread count, {}, is negative", options.threads);
   if (device.kind == DeviceKind::kCpu) return nullptr;
   if (options.pool) return options.pool->gpu_;
-  if (device.kind == DeviceKind::kAuto && gpu_count() == 0) return nullptr;
-  return Gpu::open(device.index, options.limits.device_bytes);
+  if (device.kind == DeviceKind::kCuda) return Gpu::open(device.index, options.limits.device_bytes);
+  const auto [index, why_none] = find_usable_gpu();
+  if (index) return Gpu::open(*index, options.limits.device_bytes);
+  if (options.log) options.log(LogLevel::kWarning, why_none + ", so the model runs on the CPU");
+  return nullptr;
 }
 
 void Engine::adopt_device_weights() {
