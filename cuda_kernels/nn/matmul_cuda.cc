@@ -7,6 +7,7 @@
 #include <array>
 #include <limits>
 
+#include "allocator/cuda_handles.h"
 #include "core/errors.h"
 
 namespace winnow {
@@ -62,7 +63,10 @@ void check_cublas(cublasStatus_t status, std::string_view doing) {
 std::shared_ptr<void> make_handle() {
   cublasHandle_t handle = nullptr;
   check_cublas(cublas().cublasCreate_v2(&handle), "starting");
-  std::shared_ptr<void> owner(handle, cublas().cublasDestroy_v2);
+  std::shared_ptr<void> owner(handle, [device = current_device()](cublasHandle_t done) {
+    const DeviceScope scope(device, std::nothrow);
+    if (scope.usable()) cublas().cublasDestroy_v2(done);
+  });
   // By default, the parts of a split sum may be added up in the 16 bits of the result.
   check_cublas(cublas().cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
                "starting");
@@ -181,6 +185,28 @@ class GemmCall {
   std::vector<Repeat> repeats_;
 };
 
+// cuBLAS picks its kernel, and so the order of its sums, by the matrices' alignment. A caller's
+// misaligned buffer is therefore swapped for scratch, at the offset that an aligned one would give.
+bool is_misaligned(DeviceRef ref) { return ref.buffer_alignment < kVectorBytes; }
+
+DeviceRef aligned_stand_in(DeviceRef ref, int64_t bytes, Recorder& recorder) {
+  const int64_t offset = ref.offset % kVectorBytes;
+  return recorder.scratch(offset + bytes) + offset;
+}
+
+void realign(DeviceMatrix& matrix, int64_t rows, int64_t columns, int64_t BatchAxis::* stride,
+             const DeviceProduct& product, Recorder& recorder) {
+  if (!is_misaligned(matrix.data)) return;
+  if (matrix.transposed) std::swap(rows, columns);
+  int64_t span = (rows - 1) * matrix.row_stride + columns;
+  for (const BatchAxis& axis : product.batch)
+    span += (axis.length - 1) * (axis.*stride) * rows * columns;
+  const int64_t bytes = span * dtype_size(product.type);
+  const DeviceRef copy = aligned_stand_in(matrix.data, bytes, recorder);
+  recorder.copy(copy, matrix.data, bytes);
+  matrix.data = copy;
+}
+
 }  // namespace
 
 std::string cublas_refusal(const MatMulPlan& plan) {
@@ -193,10 +219,18 @@ std::string cublas_refusal(const MatMulPlan& plan) {
 }
 
 void launch_product(const DeviceProduct& product, Recorder& recorder) {
+  DeviceMatrix a = product.a, b = product.b;
+  realign(a, product.rows, product.depth, &BatchAxis::a_stride, product, recorder);
+  realign(b, product.depth, product.columns, &BatchAxis::b_stride, product, recorder);
+  const int64_t y_bytes =
+      count_products(product.batch) * product.rows * product.columns * dtype_size(product.type);
+  const DeviceRef y =
+      is_misaligned(product.y) ? aligned_stand_in(product.y, y_bytes, recorder) : product.y;
   const GemmCall gemm(product, recorder);
   recorder.call(product.batch.empty() ? "cublas_gemm" : "cublas_gemm_batched",
-                std::array{product.a.data, product.b.data},
-                std::array{product.y, recorder.scratch(gemm.workspace())}, gemm);
+                std::array{a.data, b.data}, std::array{y, recorder.scratch(gemm.workspace())},
+                gemm);
+  if (y != product.y) recorder.copy(product.y, y, y_bytes);
 }
 
 void launch_matmul(const MatMulPlan& plan, DType type, DeviceRef a, DeviceRef b, DeviceRef y,
