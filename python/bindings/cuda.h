@@ -1,20 +1,14 @@
-// What Python holds of a run on a stream, and of the tensors that it leaves on the GPU.
+// What Python holds of a run on a stream.
 #pragma once
 
 #include <deque>
 
 #include "python/bindings/bindings.h"
+#include "python/bindings/lent_outputs.h"
+#include "python/bindings/stream.h"
 #include "winnow/cuda.h"
 
 namespace winnow::python {
-
-struct Stream {
-  // From None, a handle, or a stream of PyTorch, CuPy or cuda.core.
-  static Stream from(nb::handle object);
-
-  CudaStream handle = nullptr;
-  std::shared_ptr<void> owner;
-};
 
 // A run, with the caller's tensors that it reads and writes.
 struct Enqueued {
@@ -23,6 +17,7 @@ struct Enqueued {
   std::vector<std::shared_ptr<void>> borrowed;
   std::vector<std::shared_ptr<void>> buffers;  // For each output, its buffer's owner or null.
   PendingRun run;
+  std::weak_ptr<LentOutputs> lender;
 };
 
 // Holds runs that Python has let go of until they finish, since their producers would otherwise

@@ -3,7 +3,9 @@
 #include <dlpack/dlpack.h>
 #include <fmt/format.h>
 
+#include "python/bindings/stream.h"
 #include "python/bindings/values.h"
+#include "winnow/device_scope.h"
 
 namespace winnow::python {
 namespace {
@@ -163,9 +165,9 @@ CudaTensor import_cuda_tensor(nb::handle object, int gpu, CudaStream stream, Acc
   if (*found != gpu)
     throw InvalidArgument(fmt::format("the tensor is on GPU {}, but the session runs on {}", *found,
                                       gpu < 0 ? "the CPU" : fmt::format("GPU {}", gpu)));
-  // DLPack forbids 0, and spells the legacy default stream 1.
-  Imported imported = import(
-      object, nb::int_(std::max<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(stream), 1)));
+  // A producer takes the stream for one of the current device, and PyTorch refuses any other.
+  const DeviceScope scope(gpu);
+  Imported imported = import(object, nb::int_(number_of(stream)));
   if (!imported.strides.empty()) throw InvalidArgument("a CUDA tensor must be contiguous");
   constexpr std::uint64_t kUnwritable =
       DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED;

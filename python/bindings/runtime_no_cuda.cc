@@ -10,8 +10,10 @@ namespace {
 
 void order_streams(int, CudaStream, CudaStream) { refuse(); }
 void wait_for_stream(int, CudaStream) { refuse(); }
+std::optional<std::uint64_t> stream_id(int, CudaStream) { refuse(); }
+Event record_event(int, CudaStream) { refuse(); }
+bool has_happened(int, const Event&) { refuse(); }
 CudaTensor upload(int, const Tensor&) { refuse(); }
 Tensor download(int, const CudaTensor&, CudaStream) { refuse(); }
-bool has_finished(const PendingRun&) { refuse(); }
 
 }  // namespace winnow::python

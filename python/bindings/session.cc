@@ -8,7 +8,7 @@
 #include <charconv>
 
 #include "python/bindings/cuda.h"
-#include "python/bindings/dlpack.h"
+#include "python/bindings/device_tensor.h"
 #include "python/bindings/run_control.h"
 #include "python/bindings/runtime.h"
 #include "python/bindings/values.h"
@@ -35,7 +35,7 @@ void read(const nb::dict& options, const char* name, T& value) {
 CudaTensor import_named(const char* role, const std::string& name, nb::handle object, int gpu,
                         CudaStream stream, Access access) {
   try {
-    return import_cuda_tensor(object, gpu, stream, access);
+    return borrow_cuda_tensor(object, gpu, stream, access);
   } catch (Error& error) {
     error.add_context(fmt::format("{} '{}'", role, name));
     throw;
@@ -119,7 +119,9 @@ class BoundSession {
       for (Tensor& output : without_gil([&] { return enqueued.run.download(); }))
         outputs.emplace_back(std::move(output));
     } else {
-      outputs = RunControl::Scope(control).run(session, to_inputs(feeds, session.inputs()));
+      outputs = with_room([&] {
+        return RunControl::Scope(control).run(session, to_inputs(feeds, session.inputs()));
+      });
     }
     nb::list results;
     if (wanted.empty())
@@ -140,7 +142,10 @@ class BoundSession {
 
   void trim() {
     unfinished_->drop_finished();
-    without_gil([&] { session.trim(); });
+    without_gil([&] {
+      lent_->drop_all();
+      session.trim();
+    });
   }
 
   const Session session;
@@ -152,7 +157,7 @@ class BoundSession {
 
   static bool any_on_gpu(const nb::dict& feeds) {
     for (const auto [name, object] : feeds)
-      if (gpu_of(object)) return true;
+      if (is_on_gpu(object)) return true;
     return false;
   }
 
@@ -175,16 +180,30 @@ class BoundSession {
     return positions;
   }
 
+  // Outputs that are kept only for their consumers' streams must not make a run fail.
+  template <typename Work>
+  std::invoke_result_t<Work> with_room(const Work& work) {
+    try {
+      return work();
+    } catch (const LimitExceeded&) {
+      if (!lent_->drop_all()) throw;
+    } catch (const ResourceExhausted&) {
+      if (!lent_->drop_all()) throw;
+    }
+    return work();
+  }
+
   Enqueued start(const nb::dict& feeds, nb::handle given_stream, const nb::dict& outputs,
                  bool strict, RunControl* control) {
     unfinished_->drop_finished();
     const int gpu = session.device_index();
     const Stream stream = Stream::from(given_stream);
+    lent_->collect(stream.handle);
     std::vector<std::shared_ptr<void>> borrowed, buffers(session.outputs().size());
     std::vector<Feed> inputs;
     for (const auto [key, object] : feeds) {
       const std::string name = to_text(key);
-      if (!gpu_of(object)) {
+      if (!is_on_gpu(object)) {
         inputs.push_back({name, to_input(key, object, session.inputs()).value});
         continue;
       }
@@ -208,10 +227,12 @@ class BoundSession {
           {name, buffer.data, element_count(buffer.extents) * dtype_size(buffer.type)});
       borrowed.push_back(buffers[position] = buffer.owner);
     }
-    PendingRun run = without_gil([&] { return session.enqueue(inputs, options); });
-    return {stream, gpu, std::move(borrowed), std::move(buffers), std::move(run)};
+    PendingRun run =
+        without_gil([&] { return with_room([&] { return session.enqueue(inputs, options); }); });
+    return {stream, gpu, std::move(borrowed), std::move(buffers), std::move(run), lent_};
   }
 
+  std::shared_ptr<LentOutputs> lent_ = std::make_shared<LentOutputs>(session.device_index());
   std::shared_ptr<UnfinishedRuns> unfinished_ = std::make_shared<UnfinishedRuns>();
 };
 

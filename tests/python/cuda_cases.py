@@ -1,38 +1,22 @@
 """Streams, device tensors and pools. gpusim also faults on any access that no wait orders."""
 
-import ctypes
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import winnow
+from cuda_calls import PER_THREAD, Graph, Stream, call, copy_async
 from programs import parse_model
 
 GATHER = "g (float[4] x, int64[n] i) => (float[n] y) { [pick] y = Gather(x, i) }"
 NEGATE = "g (float[n] x) => (float[n] y) { y = Neg(x) }"
 X = np.array([5, 0, 7, 8], np.float32)
-CUDA = ctypes.CDLL("libcudart.so.13")  # The one that winnow has loaded.
 
 
 def load(graph, **options):
     return winnow.InferenceSession(parse_model(graph), "cuda", **options)
-
-
-def call(name, *arguments):
-    assert getattr(CUDA, name)(*arguments) == 0, name
-
-
-class Stream:
-    """Shaped like PyTorch's. It does not wait for the default stream."""
-
-    def __init__(self):
-        self.handle = ctypes.c_void_p()
-        call("cudaStreamCreateWithFlags", ctypes.byref(self.handle), 1)
-        self.cuda_stream = self.handle.value
-
-    def __del__(self):
-        call("cudaStreamDestroy", self.handle)
 
 
 class Producer:
@@ -151,12 +135,113 @@ def test_dropped_runs_release_what_they_borrowed():
 def test_a_run_can_be_captured():
     session, stream, x = load(NEGATE), Stream(), winnow.CudaTensor(X)
     session.warm_up({"x": [4]})
-    graph, launchable = ctypes.c_void_p(), ctypes.c_void_p()
-    call("cudaStreamBeginCapture", stream.handle, 0)
-    run = session.enqueue({"x": x}, stream)
-    call("cudaStreamEndCapture", stream.handle, ctypes.byref(graph))
-    call("cudaGraphInstantiate", ctypes.byref(launchable), graph, ctypes.c_ulonglong(0))
-    call("cudaGraphLaunch", launchable, stream.handle)
+    graph = Graph()
+    with graph.capture(stream):
+        run = session.enqueue({"x": x}, stream)
+    graph.launch(stream)
     assert np.array_equal(run.outputs[0].numpy(), -X)
-    call("cudaGraphExecDestroy", launchable)
-    call("cudaGraphDestroy", graph)
+    graph.destroy()
+
+
+def consume(output, stream, into):
+    """As a library does: it takes the tensor, enqueues a read, and lets go at once."""
+    capsule = output.__dlpack__(stream=stream, max_version=(1, 0))
+    copy_async(into.data_ptr(), output.data_ptr(), X, stream)
+    del capsule
+
+
+def on_another_thread(work, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+@pytest.mark.parametrize("gone_first", [None, "stream", "session"])
+def test_an_output_outlasts_its_consumers_reads(gone_first):
+    session, side, kept = load(NEGATE), Stream(), winnow.CudaTensor(X)
+    (y,) = session.enqueue({"x": X}, Stream()).wait()
+    capsule = y.__dlpack__(stream=side.cuda_stream)
+    copy_async(kept.data_ptr(), y.data_ptr(), X, side.cuda_stream)
+    if gone_first == "stream":
+        del side
+    if gone_first == "session":
+        session = load(NEGATE)
+    del y, capsule
+    session.enqueue({"x": 2 * X}).wait()
+    session.trim()
+    assert session.memory().device.used_bytes == 0
+    call("cudaDeviceSynchronize")
+    assert np.array_equal(kept.numpy(), -X)
+
+
+@pytest.mark.parametrize("fresh_streams", [False, True])
+@pytest.mark.parametrize("limit", [0, 3 << 16])
+def test_consumed_outputs_do_not_pile_up(fresh_streams, limit):
+    session, side = load(NEGATE, device_memory=limit), Stream()
+    x, kept = winnow.CudaTensor(np.ones(1 << 14, np.float32)), winnow.CudaTensor(X)
+    for _ in range(80):
+        side = Stream() if fresh_streams else side
+        consume(session.enqueue({"x": x}).wait()[0], side.cuda_stream, kept)
+        side.synchronize()
+    assert session.memory().device.peak_bytes < (70 if fresh_streams else 5) << 16
+
+
+def test_another_threads_default_stream_is_another_stream():
+    session, kept = load(NEGATE), winnow.CudaTensor(X)
+    outputs = session.enqueue({"x": winnow.CudaTensor(X)}, PER_THREAD).outputs
+    on_another_thread(lambda: consume(outputs.pop(), PER_THREAD, kept))
+    outputs = session.enqueue({"x": X}, PER_THREAD).outputs
+    on_another_thread(outputs.clear)
+    session.trim()
+    assert np.array_equal(kept.numpy(), -X)
+
+
+@pytest.mark.parametrize("same_stream", [False, True])
+def test_warming_up_on_a_side_stream_and_then_capturing(same_stream):
+    session, warm, x = load(NEGATE), Stream(), winnow.CudaTensor(X)
+    for _ in range(3):
+        y = session.enqueue({"x": x}, warm).outputs[0]
+    warm.synchronize()
+    graph, stream, upload = Graph(), warm if same_stream else Stream(), winnow.CudaTensor(X)
+    with graph.capture(stream):
+        run = session.enqueue({"x": x}, stream)
+        y = run.outputs[0]  # This drops the last of the warm-up's outputs.
+        del upload
+    graph.launch(stream)
+    assert np.array_equal(y.numpy(), -X)
+    graph.destroy()
+    del run, y
+    session.trim()
+    stats = session.memory().device
+    assert (stats.used_bytes, stats.reserved_bytes) == (0, 0)
+
+
+def test_a_capture_takes_an_earlier_runs_output():
+    session, stream, graph = load(NEGATE), Stream(), Graph()
+    (y,) = session.enqueue({"x": winnow.CudaTensor(X)}, Stream()).outputs
+    with graph.capture(stream):
+        run = session.enqueue({"x": y}, stream)
+    graph.launch(stream)
+    assert np.array_equal(run.outputs[0].numpy(), X)
+    graph.destroy()
+
+
+def test_tensors_come_and_go_while_another_thread_captures():
+    session = load(NEGATE)
+    outputs = session.enqueue({"x": X}, Stream()).wait()
+
+    def work():
+        assert np.array_equal(winnow.CudaTensor(outputs.pop().numpy()).numpy(), -X)
+        session.trim()
+        return session.memory().device.used_bytes
+
+    with Graph().capture(Stream()):
+        assert on_another_thread(work) == 0
+
+
+def test_trim_gives_everything_back():
+    session = load(NEGATE)
+    session.run(None, {"x": X})
+    session.enqueue({"x": X}, Stream()).wait()
+    assert session.memory().device.reserved_bytes > 0
+    session.trim()
+    assert session.memory().device.reserved_bytes == 0
