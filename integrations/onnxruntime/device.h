@@ -2,6 +2,7 @@
 #pragma once
 
 #include "winnow/cuda.h"
+#include "winnow/device_scope.h"
 
 struct OrtEpFactory;
 struct OrtValue;
@@ -10,18 +11,6 @@ namespace winnow::ort {
 
 // ONNX Runtime passes tensors between two providers in place if their memory has the same vendor.
 inline constexpr std::uint32_t kNvidiaVendor = 0x10DE;
-
-// Makes a GPU the thread's current one while it lives.
-class GpuScope {
- public:
-  explicit GpuScope(int gpu);
-  GpuScope(const GpuScope&) = delete;
-  ~GpuScope();
-
- private:
-  int gpu_;
-  int previous_ = 0;
-};
 
 // Between any kinds of memory. With no stream, the copy is complete when this returns.
 void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream);

@@ -49,11 +49,9 @@ class Allocator : public OrtAllocator {
         info_(info),
         gpu_(Ort::ConstMemoryInfo(info).GetDeviceId()) {
     Info = [](const OrtAllocator* base) { return static_cast<const Allocator*>(base)->info_; };
+    // ONNX Runtime's own allocators throw, and it would use a null block as any other.
     AllocOnStream = [](OrtAllocator* base, std::size_t bytes, OrtSyncStream* stream) {
-      void* block = nullptr;  // Which is how a failure is told.
-      const Ort::Status ignored(as_status(
-          [&] { block = static_cast<Allocator*>(base)->allocate(bytes, handle_of(stream)); }));
-      return block;
+      return static_cast<Allocator*>(base)->allocate(bytes, handle_of(stream));
     };
     Alloc = [](OrtAllocator* base, std::size_t bytes) {
       return base->AllocOnStream(base, bytes, nullptr);
@@ -81,6 +79,7 @@ class Allocator : public OrtAllocator {
 
   void* allocate(std::size_t bytes, CudaStream stream) {
     if (bytes == 0) return nullptr;
+    const DeviceScope scope(gpu_);
     const std::lock_guard lock(mutex_);
     Kind kind{round_up(bytes)};
     if (stream != nullptr) {
@@ -95,7 +94,6 @@ class Allocator : public OrtAllocator {
   }
 
   void* allocate_new(std::size_t bytes) {
-    const GpuScope scope(gpu_);
     void* block = nullptr;
     if (cudaMalloc(&block, bytes) == cudaSuccess) return block;
     cudaGetLastError();
@@ -111,6 +109,8 @@ class Allocator : public OrtAllocator {
 
   // cudaFree waits for whatever still uses a block.
   void trim() {
+    if (cached_.empty()) return;
+    const DeviceScope scope(gpu_, std::nothrow);
     for (const auto& [kind, block] : cached_) {
       kinds_.erase(block);
       cudaFree(block);
@@ -124,6 +124,23 @@ class Allocator : public OrtAllocator {
   std::unordered_map<void*, Kind> kinds_;
   std::multimap<Kind, void*> cached_;
 };
+
+int gpu_between(const OrtValue* from, const OrtValue* to) {
+  const OrtMemoryDevice* target = Ort::GetEpApi().Value_GetMemoryDevice(to);
+  return gpu_of(is_nvidia(target) ? target : Ort::GetEpApi().Value_GetMemoryDevice(from));
+}
+
+// Kernels such as the CUDA provider's Reshape copy through the session's first data transfer, and
+// ONNX Runtime may drop their stream on the way. Then any stream may still be using either tensor.
+void transfer(const OrtValue* from, OrtValue* to, CudaStream stream) {
+  for (const OrtValue* tensor : {from, static_cast<const OrtValue*>(to)}) {
+    const OrtMemoryDevice* memory = Ort::GetEpApi().Value_GetMemoryDevice(tensor);
+    if (stream != nullptr || !is_nvidia(memory)) continue;
+    const DeviceScope scope(gpu_of(memory));
+    check(cudaDeviceSynchronize(), "waiting for a tensor");
+  }
+  copy_tensor(from, to, stream);
+}
 
 OrtDataTransferImpl* make_data_transfer() {
   return new OrtDataTransferImpl{
@@ -139,40 +156,49 @@ OrtDataTransferImpl* make_data_transfer() {
              std::size_t count) noexcept {
             return as_status([&] {
               for (std::size_t i = 0; i < count; ++i)
-                copy_tensor(from[i], to[i], handle_of(streams != nullptr ? streams[i] : nullptr));
+                transfer(from[i], to[i], handle_of(streams != nullptr ? streams[i] : nullptr));
             });
           }};
 }
 
 class Notification : public OrtSyncNotificationImpl {
  public:
-  explicit Notification(CudaStream stream)
-      : OrtSyncNotificationImpl{.ort_version_supported = kApiVersion}, stream_(stream) {
+  Notification(int gpu, CudaStream stream)
+      : OrtSyncNotificationImpl{.ort_version_supported = kApiVersion}, gpu_(gpu), stream_(stream) {
+    const DeviceScope scope(gpu_);
     check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "making an event");
     Release = [](OrtSyncNotificationImpl* base) noexcept { delete self(base); };
     Activate = [](OrtSyncNotificationImpl* base) noexcept {
       return as_status([&] {
+        const DeviceScope scope(self(base)->gpu_);
         check(cudaEventRecord(self(base)->event_, self(base)->stream_), "recording an event");
       });
     };
     WaitOnDevice = [](OrtSyncNotificationImpl* base, OrtSyncStream* consumer) noexcept {
       return as_status([&] {
+        const DeviceScope scope(self(base)->gpu_);
         check(cudaStreamWaitEvent(handle_of(consumer), self(base)->event_), "ordering two streams");
       });
     };
     WaitOnHost = [](OrtSyncNotificationImpl* base) noexcept {
-      return as_status(
-          [&] { check(cudaEventSynchronize(self(base)->event_), "waiting for an event"); });
+      return as_status([&] {
+        const DeviceScope scope(self(base)->gpu_);
+        check(cudaEventSynchronize(self(base)->event_), "waiting for an event");
+      });
     };
   }
 
-  ~Notification() { cudaEventDestroy(event_); }
+  ~Notification() {
+    const DeviceScope scope(gpu_, std::nothrow);
+    cudaEventDestroy(event_);
+  }
 
  private:
   static Notification* self(OrtSyncNotificationImpl* base) {
     return static_cast<Notification*>(base);
   }
 
+  int gpu_;
   CudaStream stream_;
   cudaEvent_t event_ = nullptr;
 };
@@ -180,24 +206,26 @@ class Notification : public OrtSyncNotificationImpl {
 class Stream : public OrtSyncStreamImpl {
  public:
   explicit Stream(int gpu) : OrtSyncStreamImpl{.ort_version_supported = kApiVersion}, gpu_(gpu) {
-    const GpuScope scope(gpu_);
+    const DeviceScope scope(gpu_);
     check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "making a stream");
     Release = [](OrtSyncStreamImpl* base) noexcept { delete self(base); };
     GetHandle = [](OrtSyncStreamImpl* base) noexcept -> void* { return self(base)->handle_; };
     CreateNotification = [](OrtSyncStreamImpl* base, OrtSyncNotificationImpl** made) noexcept {
-      return as_status([&] {
-        const GpuScope scope(self(base)->gpu_);
-        *made = new Notification(self(base)->handle_);
-      });
+      return as_status([&] { *made = new Notification(self(base)->gpu_, self(base)->handle_); });
     };
     Flush = [](OrtSyncStreamImpl* base) noexcept {
-      return as_status(
-          [&] { check(cudaStreamSynchronize(self(base)->handle_), "waiting for a stream"); });
+      return as_status([&] {
+        const DeviceScope scope(self(base)->gpu_);
+        check(cudaStreamSynchronize(self(base)->handle_), "waiting for a stream");
+      });
     };
     OnSessionRunEnd = [](OrtSyncStreamImpl*) noexcept -> OrtStatus* { return nullptr; };
   }
 
-  ~Stream() { cudaStreamDestroy(handle_); }
+  ~Stream() {
+    const DeviceScope scope(gpu_, std::nothrow);
+    cudaStreamDestroy(handle_);
+  }
 
  private:
   static Stream* self(OrtSyncStreamImpl* base) { return static_cast<Stream*>(base); }
@@ -208,15 +236,6 @@ class Stream : public OrtSyncStreamImpl {
 
 }  // namespace
 
-GpuScope::GpuScope(int gpu) : gpu_(gpu) {
-  check(cudaGetDevice(&previous_), "looking for a GPU");
-  if (gpu_ != previous_) check(cudaSetDevice(gpu_), "choosing a GPU");
-}
-
-GpuScope::~GpuScope() {
-  if (gpu_ != previous_) cudaSetDevice(previous_);
-}
-
 void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream) {
   if (bytes == 0 || to == from) return;
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying a tensor");
@@ -224,9 +243,7 @@ void copy_bytes(void* to, const void* from, std::size_t bytes, CudaStream stream
 }
 
 void copy_tensor(const OrtValue* from, OrtValue* to, CudaStream stream) {
-  const OrtMemoryDevice* target = Ort::GetEpApi().Value_GetMemoryDevice(to);
-  const OrtMemoryDevice* source = Ort::GetEpApi().Value_GetMemoryDevice(from);
-  const GpuScope scope(gpu_of(is_nvidia(target) ? target : source));
+  const DeviceScope scope(gpu_between(from, to));
   const Ort::ConstValue tensor(from);
   copy_bytes(Ort::UnownedValue(to).GetTensorMutableRawData(), tensor.GetTensorRawData(),
              tensor.GetTensorSizeInBytes(), stream);

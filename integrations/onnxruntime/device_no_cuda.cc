@@ -4,9 +4,6 @@
 
 namespace winnow::ort {
 
-GpuScope::GpuScope(int gpu) : gpu_(gpu) { throw DeviceError("winnow was built without CUDA"); }
-GpuScope::~GpuScope() = default;
-
 void copy_bytes(void*, const void*, std::size_t, CudaStream) {
   throw DeviceError("winnow was built without CUDA");
 }

@@ -55,7 +55,7 @@ std::vector<std::optional<Extents>> FusedNode::known_outputs(const std::vector<E
 // ONNX Runtime allocates an output only once it is told the shape. Where the last run has shown
 // that, the kernels write straight into it, and otherwise the result is copied after the wait.
 void FusedNode::run_on_gpu(const Ort::KernelContext& context) {
-  const GpuScope scope(session_.device_index());
+  const DeviceScope scope(session_.device_index());
   std::vector<Feed> feeds;
   KnownShapes learnt;
   for (const std::size_t i : inputs_) {

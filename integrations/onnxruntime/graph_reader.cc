@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "winnow/dtype.h"
 
@@ -122,6 +123,34 @@ std::unordered_map<std::string, Ort::ConstValue> small_constants(
   return constants;
 }
 
+RegionModel write_model(Ort::ConstGraph graph, const std::string& name,
+                        const std::vector<Ort::ConstNode>& nodes,
+                        const std::vector<Ort::ConstValueInfo>& inputs,
+                        const std::vector<Ort::ConstValueInfo>& outputs) {
+  RegionModel model{.text = fmt::format("ir_version: {}\n", graph.GetOnnxIRVersion())};
+  for (const auto& [domain, version] : graph.GetOperatorSets())
+    if (is_default_domain(domain))
+      model.text += fmt::format("opset_import {{ version: {} }}\n", version);
+
+  model.text += fmt::format("graph {{ name: {}\n", quote(name));
+  for (const Ort::ConstNode& node : nodes)
+    model.text += fmt::format("node {{ {} }}\n", node_fields(node));
+  const auto constants = small_constants(nodes);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto constant = constants.find(inputs[i].GetName()); constant != constants.end()) {
+      model.text += fmt::format("initializer {{ name: {} {} }}\n", quote(constant->first),
+                                tensor_fields(constant->second));
+    } else {
+      model.text += fmt::format("input {{ {} }}\n", port_fields(inputs[i]));
+      model.inputs.push_back(i);
+    }
+  }
+  for (const Ort::ConstValueInfo& output : outputs)
+    model.text += fmt::format("output {{ {} }}\n", port_fields(output));
+  model.text += "}\n";
+  return model;
+}
+
 }  // namespace
 
 std::vector<NodeFacts> describe_nodes(const std::vector<Ort::ConstNode>& nodes) {
@@ -147,30 +176,20 @@ std::vector<NodeFacts> describe_nodes(const std::vector<Ort::ConstNode>& nodes) 
 }
 
 RegionModel write_region(Ort::ConstGraph graph, Ort::ConstNode fused) {
-  RegionModel model{.text = fmt::format("ir_version: {}\n", graph.GetOnnxIRVersion())};
-  for (const auto& [domain, version] : graph.GetOperatorSets())
-    if (is_default_domain(domain))
-      model.text += fmt::format("opset_import {{ version: {} }}\n", version);
+  return write_model(graph, fused.GetName(), graph.GetNodes(), fused.GetInputs(),
+                     fused.GetOutputs());
+}
 
-  model.text += fmt::format("graph {{ name: {}\n", quote(fused.GetName()));
-  const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
-  for (const Ort::ConstNode& node : nodes)
-    model.text += fmt::format("node {{ {} }}\n", node_fields(node));
-  const auto constants = small_constants(nodes);
-  const std::vector<Ort::ConstValueInfo> inputs = fused.GetInputs();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (const auto constant = constants.find(inputs[i].GetName()); constant != constants.end()) {
-      model.text += fmt::format("initializer {{ name: {} {} }}\n", quote(constant->first),
-                                tensor_fields(constant->second));
-    } else {
-      model.text += fmt::format("input {{ {} }}\n", port_fields(inputs[i]));
-      model.inputs.push_back(i);
-    }
+std::string write_trial(Ort::ConstGraph graph, const std::vector<Ort::ConstNode>& nodes) {
+  std::vector<Ort::ConstValueInfo> inputs, outputs;
+  std::unordered_set<std::string> known;
+  for (const Ort::ConstNode& node : nodes) {
+    for (const Ort::ConstValueInfo& input : node.GetInputs())
+      if (input != nullptr && known.insert(input.GetName()).second) inputs.push_back(input);
+    for (const Ort::ConstValueInfo& output : node.GetOutputs())
+      if (output != nullptr && known.insert(output.GetName()).second) outputs.push_back(output);
   }
-  for (const Ort::ConstValueInfo& output : fused.GetOutputs())
-    model.text += fmt::format("output {{ {} }}\n", port_fields(output));
-  model.text += "}\n";
-  return model;
+  return write_model(graph, "trial", nodes, inputs, outputs).text;
 }
 
 }  // namespace winnow::ort

@@ -17,4 +17,7 @@ struct RegionModel {
 // Small constants go into the model. Large ones stay inputs, so that no weight is held twice.
 RegionModel write_region(Ort::ConstGraph graph, Ort::ConstNode fused);
 
+// A model of just these nodes, which gives all their outputs. It shows whether winnow loads them.
+std::string write_trial(Ort::ConstGraph graph, const std::vector<Ort::ConstNode>& nodes);
+
 }  // namespace winnow::ort

@@ -87,6 +87,45 @@ void log_to(const Ort::Logger& logger, LogLevel level, std::string_view message)
   ORT_CXX_LOG_NOEXCEPT(logger, severity, fmt::format("winnow: {}", message).c_str());
 }
 
+// Why winnow cannot load these nodes, or nothing.
+std::string load_error(Ort::ConstGraph graph, const std::vector<Ort::ConstNode>& nodes,
+                       const Region& region, const SessionOptions& options) {
+  std::vector<Ort::ConstNode> members;
+  for (const int at : region) members.push_back(nodes[at]);
+  try {
+    Session::from_bytes(write_trial(graph, members),
+                        {.device = "cpu", .threads = 1, .limits = options.limits});
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+// A claim cannot be taken back, and a region that fails to load fails the whole session. So nodes
+// that winnow refuses, as those of an opset newer than it knows, are left to the other providers.
+std::vector<Region> find_loadable_regions(Ort::ConstGraph graph,
+                                          const std::vector<Ort::ConstNode>& nodes,
+                                          std::vector<NodeFacts>& facts,
+                                          const SessionOptions& options) {
+  while (true) {
+    std::vector<Region> regions = find_regions(facts, graph.GetParentNode() != nullptr);
+    bool all_load = true;
+    for (const Region& region : regions) {
+      const std::string error = load_error(graph, nodes, region, options);
+      if (error.empty()) continue;
+      all_load = false;
+      Region refused = region;
+      std::erase_if(refused,
+                    [&](int at) { return load_error(graph, nodes, {at}, options).empty(); });
+      if (refused.empty()) refused = region;
+      for (const int at : refused) facts[at].available = false;
+      options.log(LogLevel::kWarning,
+                  fmt::format("leaves {} nodes to ONNX Runtime: {}", refused.size(), error));
+    }
+    if (all_load) return regions;
+  }
+}
+
 }  // namespace
 
 Provider::Provider(int gpu, const OrtSessionOptions* settings, const OrtLogger* logger)
@@ -121,8 +160,8 @@ Provider::Provider(int gpu, const OrtSessionOptions* settings, const OrtLogger* 
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const {
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
-  const std::vector<NodeFacts> facts = describe_nodes(nodes);
-  for (const Region& region : find_regions(facts, graph.GetParentNode() != nullptr)) {
+  std::vector<NodeFacts> facts = describe_nodes(nodes);
+  for (const Region& region : find_loadable_regions(graph, nodes, facts, options_)) {
     std::vector<const OrtNode*> members;
     std::string message = "claims";
     for (const int at : region) {

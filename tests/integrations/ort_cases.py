@@ -264,6 +264,42 @@ def test_bound_tensors_stay_on_the_gpu_and_may_outlive_their_session():
     assert y.numpy().tolist() == [12, 11]
 
 
+@gpu_only
+def test_a_copy_without_a_stream_follows_work_on_any_stream():
+    from cuda_calls import Stream, copy_async
+
+    winnow.ort.ep_device("cuda")
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(normal(2), "gpu", 0, vendor_id=0x10DE)
+    fresh = np.float32([7, 8])
+    source, stream = winnow.CudaTensor(fresh), Stream()
+    copy_async(value.data_ptr(), source.data_ptr(), fresh, stream.cuda_stream)
+    assert value.numpy().tolist() == [7, 8]
+
+
+@gpu_only
+def test_a_full_card_is_an_error_and_the_session_goes_on():
+    from cuda_calls import CUDA
+
+    if not hasattr(CUDA, "gpusimFillCard"):
+        return  # Only gpusim can fill the card on demand.
+    session = winnow.ort.session(parse_model(LOOKUP), options(), device="cuda")
+    CUDA.gpusimFillCard(True)
+    with pytest.raises(Exception, match="out of memory"):
+        session.run(None, {"ids": np.zeros(54321, np.int64)})
+    CUDA.gpusimFillCard(False)
+    assert session.run(None, {"ids": np.int64([2])})[0].tolist() == [12]
+
+
+def test_nodes_that_winnow_cannot_load_stay_with_onnx_runtime():
+    rank = 40  # Past winnow's limit.
+    model = parse_model(f"""g (float[3] x, int64[1] ids) => (float[1] y, float[{"1, " * (rank - 1)}1] z) {{
+        y = Gather(x, ids)
+        z = Add(y, deep) }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones([1] * rank, np.float32), "deep"))
+    feeds = {"x": normal(3), "ids": np.int64([1])}
+    assert compare(model, DEVICE, feeds) == ["winnow", "Add"]
+
+
 def test_the_guide(tmp_path, monkeypatch):
     onnx.save(parse_model(TAIL), tmp_path / "tail.onnx")
     monkeypatch.chdir(tmp_path)
