@@ -2,15 +2,16 @@
 
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
-#include <mutex>
+#include <utility>
 #include <vector>
 
 #include "allocator/size_class.h"
 #include "core/errors.h"
+#include "core/fork_safe.h"
+#include "core/machine.h"
 
 namespace winnow {
 namespace {
@@ -24,15 +25,33 @@ constexpr int64_t kMaxInlineBytes = 64;
 // Below this, malloc reuses memory by itself.
 constexpr int64_t kMinCachedBytes = 32 << 10;
 
+struct Block {
+  void* memory;
+  int64_t bytes;
+};
+
+struct FreeBlocks {
+  Block remove(std::size_t i) {
+    const Block block = blocks[i];
+    blocks.erase(blocks.begin() + static_cast<std::ptrdiff_t>(i));
+    bytes -= block.bytes;
+    return block;
+  }
+
+  // Frees the oldest.
+  void shrink_to(int64_t most) {
+    while (!blocks.empty() && bytes > most) std::free(remove(0).memory);
+  }
+
+  std::vector<Block> blocks;  // Oldest first.
+  int64_t bytes = 0;
+  int64_t peak_used = 0;
+};
+
 }  // namespace
 
 class HostPool::Blocks {
  public:
-  struct Block {
-    void* memory;
-    int64_t bytes;
-  };
-
   explicit Blocks(int64_t limit) : limit_(limit) {}
   ~Blocks() { trim(); }
 
@@ -51,36 +70,42 @@ class HostPool::Blocks {
   Block take(int64_t bytes) {
     if (bytes < kMinCachedBytes) return {std::malloc(bytes + kAlignment), bytes};
     const int64_t rounded = size_class(bytes);
-    const std::lock_guard lock(mutex_);
-    peak_ = std::max(peak_, used_.load());
-    for (std::size_t i = free_.size(); i-- > 0;)
-      if (free_[i].bytes >= rounded && free_[i].bytes <= 2 * rounded) return remove(i);
-    // Blocks of sizes that are no longer asked for must not pile up.
-    while (!free_.empty() && used_ + cached_ > std::min(limit_, 2 * peak_))
-      std::free(remove(0).memory);
+    {
+      const auto free = free_.lock();
+      free->peak_used = std::max(free->peak_used, used_.load());
+      for (std::size_t i = free->blocks.size(); i-- > 0;)
+        if (free->blocks[i].bytes >= rounded && free->blocks[i].bytes <= 2 * rounded)
+          return free->remove(i);
+      // Blocks of sizes that are no longer asked for must not pile up.
+      free->shrink_to(std::min(limit_, 2 * free->peak_used) - used_);
+    }
     if (rounded < 2 * kHugePageBytes) return {std::malloc(rounded + kAlignment), rounded};
     void* memory = std::aligned_alloc(kHugePageBytes, round_up(rounded, kHugePageBytes));
     if (memory != nullptr) madvise(memory, rounded, MADV_HUGEPAGE);
     return {memory, rounded};
   }
 
-  void give_back(Block block) {
+  void give_back(Block block, bool from_caller) noexcept {
     if (block.bytes < kMinCachedBytes || block.memory == nullptr || closed_)
       return std::free(block.memory);
     ASAN_POISON_MEMORY_REGION(block.memory, block.bytes);
-    const std::lock_guard lock(mutex_);
     try {
-      free_.push_back(block);
-      cached_ += block.bytes;
-    } catch (const std::bad_alloc&) {  // A destructor calls this.
+      const auto free = free_.lock();
+      free->blocks.push_back(block);
+      free->bytes += block.bytes;
+      // A caller may drop the outputs of a thousand runs at once.
+      if (from_caller) free->shrink_to(std::min(limit_ - used_, 4 * free->peak_used));
+    } catch (const std::bad_alloc&) {
       std::free(block.memory);
     }
   }
 
+  void fit_cache_to_limit() { free_.lock()->shrink_to(limit_ - used_); }
+
   void trim() {
-    const std::lock_guard lock(mutex_);
-    while (!free_.empty()) std::free(remove(free_.size() - 1).memory);
-    peak_ = 0;
+    const auto free = free_.lock();
+    free->shrink_to(0);
+    free->peak_used = 0;
   }
 
   void close() {
@@ -89,65 +114,101 @@ class HostPool::Blocks {
   }
 
   int64_t used() const { return used_; }
-  int64_t cached() const { return cached_; }
+  int64_t cached() { return free_.lock()->bytes; }
 
  private:
-  Block remove(std::size_t i) {
-    const Block block = free_[i];
-    free_.erase(free_.begin() + static_cast<std::ptrdiff_t>(i));
-    cached_ -= block.bytes;
-    return block;
-  }
-
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;
-  std::atomic<int64_t> cached_ = 0;
   std::atomic<bool> closed_ = false;
-  std::mutex mutex_;
-  int64_t peak_ = 0;
-  std::vector<Block> free_;  // Oldest first.
+  ForkSafe<FreeBlocks> free_;
+};
+
+// What a tensor's owner holds. It is stored as the deleter, where hand_over() can find it.
+struct HostPool::Lease {
+  explicit Lease(std::shared_ptr<Blocks> from) : blocks(std::move(from)) {}
+  Lease(Lease&& unused) noexcept : blocks(std::move(unused.blocks)) {}
+
+  void charge(int64_t bytes) {
+    blocks->charge(bytes);
+    charged = bytes;
+  }
+
+  void refund() { blocks->refund(charged.exchange(0)); }
+
+  void operator()(void* /*nothing*/) {
+    blocks->give_back(block, charged == 0);
+    refund();
+  }
+
+  std::shared_ptr<Blocks> blocks;
+  std::atomic<int64_t> charged = 0;
+  Block block{};
+  Tensor strings;
+  std::byte inline_room[kMaxInlineBytes + kAlignment];
 };
 
 HostPool::HostPool(int64_t limit)
-    : blocks_(std::make_shared<Blocks>(
-          limit > 0 ? limit : sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE))) {}
+    : blocks_(std::make_shared<Blocks>(limit > 0 ? limit : usable_memory() / 2)) {}
 
 HostPool::~HostPool() { blocks_->close(); }
 
+std::shared_ptr<HostPool::Lease> HostPool::lease(int64_t bytes) {
+  std::shared_ptr<void> owner(nullptr, Lease(blocks_));
+  Lease* lease = std::get_deleter<Lease>(owner);
+  lease->charge(bytes);
+  return {std::move(owner), lease};
+}
+
 Tensor HostPool::allocate(DType type, Extents extents) {
-  struct Lease {
-    Lease(std::shared_ptr<Blocks> from, int64_t size) : blocks(std::move(from)), bytes(size) {
-      blocks->charge(bytes);
-    }
-    ~Lease() {
-      blocks->give_back(block);
-      blocks->refund(bytes);
-    }
-
-    std::shared_ptr<Blocks> blocks;
-    int64_t bytes;
-    Blocks::Block block{};
-    Tensor strings;
-    std::byte inline_room[kMaxInlineBytes + kAlignment];
-  };
-
   const int64_t bytes = checked_mul(element_count(extents), dtype_size(type));
-  auto lease = std::make_shared<Lease>(blocks_, bytes);
+  std::shared_ptr<Lease> owner = lease(bytes);
   void* data = nullptr;
   if (type == DType::kString) {
-    lease->strings = Tensor(type, extents);
-    data = lease->strings.mutable_data();
+    owner->strings = Tensor(type, extents);
+    data = owner->strings.mutable_data();
   } else {
-    data = bytes <= kMaxInlineBytes ? lease->inline_room
-                                    : (lease->block = blocks_->take(bytes)).memory;
+    data = bytes <= kMaxInlineBytes ? owner->inline_room
+                                    : (owner->block = blocks_->take(bytes)).memory;
     if (data == nullptr) throw error<ResourceExhausted>("out of host memory for {} bytes", bytes);
     // Or the spare bytes around a tensor would hide overruns from AddressSanitizer.
-    ASAN_POISON_MEMORY_REGION(data, std::max(lease->block.bytes, kMaxInlineBytes) + kAlignment);
+    ASAN_POISON_MEMORY_REGION(data, std::max(owner->block.bytes, kMaxInlineBytes) + kAlignment);
     std::size_t room = bytes + kAlignment;
     std::align(kAlignment, bytes, data, room);
     ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   }
-  return {type, std::move(extents), data, std::move(lease)};
+  return {type, std::move(extents), data, std::move(owner)};
+}
+
+std::shared_ptr<void> HostPool::charge(int64_t bytes) {
+  std::shared_ptr<void> owner = lease(bytes);
+  blocks_->fit_cache_to_limit();
+  return owner;
+}
+
+Tensor HostPool::charge_text(Tensor strings, int64_t bytes) {
+  std::shared_ptr<Lease> owner = lease(bytes);
+  owner->strings = strings;
+  return {DType::kString, strings.extents(), strings.mutable_data(), std::move(owner)};
+}
+
+void HostPool::hand_over(const Value& output) {
+  switch (output.kind()) {
+    case ValueKind::kTensor:
+      if (Lease* lease = std::get_deleter<Lease>(output.tensor().owner())) {
+        lease->refund();
+        hand_over(lease->strings);
+      }
+      break;
+    case ValueKind::kSequence:
+      for (const Value& item : output.sequence().items) hand_over(item);
+      break;
+    case ValueKind::kMap:
+      hand_over(output.map().keys);
+      hand_over(output.map().values);
+      break;
+    case ValueKind::kNone:
+      break;
+  }
 }
 
 int64_t HostPool::used_bytes() const { return blocks_->used(); }

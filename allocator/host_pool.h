@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "core/portable.h"
-#include "winnow/tensor.h"
+#include "winnow/value.h"
 
 namespace winnow {
 
@@ -11,7 +11,7 @@ namespace winnow {
 // pages in costs as much as filling them. Thread-safe, and tensors may outlive it.
 class HostPool {
  public:
-  // A `limit` of 0 stands for half of the machine's memory.
+  // A `limit` of 0 stands for half of the memory that the process may use.
   explicit HostPool(int64_t limit);
   ~HostPool();
   HostPool(const HostPool&) = delete;
@@ -19,6 +19,17 @@ class HostPool {
 
   // Uninitialised, and aligned to 64 bytes. Throws LimitExceeded past the limit.
   Tensor allocate(DType type, Extents extents);
+
+  // Counts memory from elsewhere, such as pinned staging, until the result is dropped. Throws
+  // LimitExceeded past the limit.
+  std::shared_ptr<void> charge(int64_t bytes);
+
+  // The same strings, with the `bytes` of their text counted too.
+  Tensor charge_text(Tensor strings, int64_t bytes);
+
+  // Stops counting the tensors in `output`, which the caller now owns. Their blocks still return
+  // to the pool that they came from.
+  static void hand_over(const Value& output);
 
   int64_t used_bytes() const;
   int64_t cached_bytes() const;
@@ -28,6 +39,10 @@ class HostPool {
 
  private:
   class Blocks;
+  struct Lease;
+
+  std::shared_ptr<Lease> lease(int64_t bytes);
+
   std::shared_ptr<Blocks> blocks_;
 };
 

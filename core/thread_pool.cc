@@ -1,16 +1,18 @@
 #include "core/thread_pool.h"
 
-#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <thread>
 #include <vector>
 
+#include "core/machine.h"
 #include "core/portable.h"
 
 namespace winnow {
@@ -21,11 +23,6 @@ constexpr int64_t kRangesPerThread = 4;
 
 // Nodes follow one another faster than a sleeping thread wakes.
 constexpr std::chrono::microseconds kSpinTime{100};
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 void await_change(const std::atomic<uint32_t>& word, uint32_t from) {
   const auto until = std::chrono::steady_clock::now() + kSpinTime;
@@ -63,17 +60,19 @@ struct Job {
   }
 };
 
-}  // namespace
-
-class ThreadPool::Workers {
+// The worker threads of one process.
+class Crew {
  public:
-  explicit Workers(int threads) : taken_(threads * kRangesPerThread) {}
+  explicit Crew(int threads) : taken_(threads * kRangesPerThread) {}
 
-  ~Workers() {
+  ~Crew() {
     stopping_ = true;
     wake();
     for (std::thread& thread : threads_) thread.join();
   }
+
+  // A forked child has none of these threads, so it can neither use nor join them.
+  bool inherited() const { return process_ != ::getpid(); }
 
   // False where the workers have another job.
   bool try_run(Job& job) {
@@ -96,7 +95,7 @@ class ThreadPool::Workers {
   void start(int workers) noexcept {
     try {
       while (std::ssize(threads_) < workers)
-        threads_.emplace_back(&Workers::serve, this, static_cast<int>(threads_.size()) + 1);
+        threads_.emplace_back(&Crew::serve, this, static_cast<int>(threads_.size()) + 1);
     } catch (const std::exception&) {
       return;
     }
@@ -116,6 +115,7 @@ class ThreadPool::Workers {
     }
   }
 
+  const pid_t process_ = ::getpid();
   std::vector<std::thread> threads_;
   std::vector<std::atomic<bool>> taken_;
   std::atomic<Job*> owner_ = nullptr;
@@ -123,6 +123,28 @@ class ThreadPool::Workers {
   std::atomic<uint32_t> generation_ = 0;
   std::atomic<uint32_t> inside_ = 0;  // Workers that may hold a pointer to the job.
   std::atomic<bool> stopping_ = false;
+};
+
+}  // namespace
+
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads) : crew_(new Crew(threads)) {}
+  ~Workers() {
+    if (Crew* crew = crew_; !crew->inherited()) delete crew;
+  }
+
+  bool try_run(Job& job) {
+    Crew* crew = crew_;
+    if (crew->inherited()) {
+      auto fresh = std::make_unique<Crew>(job.threads);
+      if (crew_.compare_exchange_strong(crew, fresh.get())) crew = fresh.release();
+    }
+    return crew->try_run(job);
+  }
+
+ private:
+  std::atomic<Crew*> crew_;
 };
 
 ThreadPool::ThreadPool(int threads)

@@ -58,14 +58,13 @@ class StepOnCpu final : public CpuCall {
     return resources_.memory.allocate(type, std::move(extents));
   }
 
-  // Strings keep their text outside the pool, so each new output holds as many unused bytes of it.
+  // Strings keep their text outside the pool.
   void charge_text() {
     for (Value& output : arguments_.outputs) {
       if (!holds_strings(output) || output.tensor().owner().use_count() != 1) continue;
-      Tensor strings = output.tensor();
-      const auto both = std::make_shared<std::pair<Tensor, Tensor>>(
-          strings, allocate(DType::kUint8, {text_bytes(strings)}));
-      output = Tensor(DType::kString, strings.extents(), strings.mutable_data(), both);
+      const int64_t bytes = text_bytes(output.tensor());
+      if (bytes > arguments_.max_allocation) throw TooLargeToFold{};
+      output = resources_.memory.charge_text(output.tensor(), bytes);
     }
   }
 
@@ -85,9 +84,9 @@ class StepOnCpu final : public CpuCall {
   }
 
   void* prepare(FunctionRef<std::shared_ptr<void>()> make) override {
-    const std::lock_guard lock(step_.preparing);
-    if (!step_.prepared) step_.prepared = make();
-    return step_.prepared.get();
+    const auto prepared = step_.prepared.lock();
+    if (!*prepared) *prepared = make();
+    return prepared->get();
   }
 
   const Step& step_;

@@ -3,10 +3,10 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "backend/ops/registry.h"
+#include "core/fork_safe.h"
 #include "graph/partition.h"
 
 namespace winnow {
@@ -26,8 +26,7 @@ struct Step {
   std::vector<std::unique_ptr<Block>> bodies;
 
   // What the op keeps between runs; see CpuCall::prepared.
-  mutable std::mutex preparing;
-  mutable std::shared_ptr<void> prepared;
+  mutable ForkSafe<std::shared_ptr<void>> prepared;
 
   const Block& body(std::string_view attribute) const;
   InputUse use(int input) const;

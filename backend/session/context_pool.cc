@@ -5,9 +5,8 @@ namespace winnow {
 void ContextPool::GiveBack::operator()(Context* context) const {
   std::unique_ptr<Context> owned(context);
   if (std::uncaught_exceptions() > 0) owned->frame = {};  // A failed run leaves values behind.
-  const std::lock_guard lock(pool->mutex_);
   try {
-    pool->unused_.push_back(std::move(owned));
+    pool->unused_.lock()->push_back(std::move(owned));
   } catch (const std::bad_alloc&) {
     return;  // A deleter may not throw. The next run makes another context.
   }
@@ -16,11 +15,11 @@ void ContextPool::GiveBack::operator()(Context* context) const {
 ContextPool::Lease ContextPool::take() {
   Lease lease(nullptr, {this});
   {
-    const std::lock_guard lock(mutex_);
-    for (std::size_t i = unused_.size(); i-- > 0 && !lease;) {
-      if (unused_[i]->queue && !unused_[i]->queue->idle()) continue;
-      lease.reset(unused_[i].release());
-      unused_.erase(unused_.begin() + static_cast<std::ptrdiff_t>(i));
+    const auto unused = unused_.lock();
+    for (std::size_t i = unused->size(); i-- > 0 && !lease;) {
+      if ((*unused)[i]->queue && !(*unused)[i]->queue->idle()) continue;
+      lease.reset((*unused)[i].release());
+      unused->erase(unused->begin() + static_cast<std::ptrdiff_t>(i));
     }
   }
   if (!lease) lease.reset(new Context);
@@ -31,8 +30,7 @@ ContextPool::Lease ContextPool::take() {
 
 void ContextPool::clear() {
   std::vector<std::unique_ptr<Context>> dropped;
-  const std::lock_guard lock(mutex_);
-  dropped.swap(unused_);
+  dropped.swap(*unused_.lock());
 }
 
 }  // namespace winnow

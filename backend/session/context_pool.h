@@ -1,11 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "backend/executor/interpreter.h"
 #include "backend/trace/replay.h"
+#include "core/fork_safe.h"
 
 namespace winnow {
 
@@ -38,8 +38,7 @@ class ContextPool {
 
  private:
   Gpu* gpu_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Context>> unused_;
+  ForkSafe<std::vector<std::unique_ptr<Context>>> unused_;
 };
 
 }  // namespace winnow

@@ -179,6 +179,7 @@ std::vector<Tensor> PendingRun::download() const {
       if (copy.size() > 0)
         state_->context->queue->download(copy.mutable_data(), output.data, copy.bytes());
     }
+    for (const Tensor& copy : tensors) HostPool::hand_over(copy);
     return tensors;
   });
 }

@@ -1,12 +1,14 @@
 #include "cpu_kernels/reference/random.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 #include <numbers>
 #include <random>
 
 #include "core/errors.h"
+#include "core/fork_safe.h"
 #include "cpu_kernels/reference/cast.h"
 
 namespace winnow {
@@ -30,12 +32,21 @@ void accumulate_weights(std::span<double> row) {
   }
 }
 
-}  // namespace
-
 // The standard library's distributions differ between implementations; its engines do not.
-class RandomStream::Engine {
+class Generator {
  public:
-  explicit Engine(uint32_t seed) : words_(seed) {}
+  // A forked child goes on with a seeded stream, but must not repeat its parent's unseeded one.
+  void start_once(std::optional<uint32_t> seed) {
+    if (started_in_ != 0 && (seed || started_in_ == ::getpid())) return;
+    if (seed) {
+      words_.seed(*seed);
+    } else {
+      std::random_device entropy;
+      std::seed_seq sequence{entropy(), entropy(), entropy(), entropy()};
+      words_.seed(sequence);
+    }
+    started_in_ = ::getpid();
+  }
 
   // 53 random bits, in [0, 1).
   double uniform() {
@@ -49,35 +60,47 @@ class RandomStream::Engine {
     return radius * std::cos(2 * std::numbers::pi * uniform());
   }
 
-  std::mutex mutex;
-
  private:
   std::mt19937 words_;
+  pid_t started_in_ = 0;
 };
 
-RandomStream::RandomStream(std::optional<uint32_t> seed)
-    : engine_(std::make_unique<Engine>(seed ? *seed : std::random_device{}())) {}
+}  // namespace
+
+struct RandomStream::State {
+  ForkSafe<Generator>::Access lock() {
+    auto locked = generator.lock();
+    locked->start_once(seed);
+    return locked;
+  }
+
+  std::optional<uint32_t> seed;
+  ForkSafe<Generator> generator;
+};
+
+RandomStream::RandomStream(std::optional<uint32_t> seed) : state_(std::make_unique<State>(seed)) {}
 
 RandomStream::~RandomStream() = default;
 
 void RandomStream::fill_uniform(double low, double high, Tensor& y) {
-  const std::lock_guard lock(engine_->mutex);
+  const auto generator = state_->lock();
   for (int64_t at = 0; at < y.size(); ++at) {
-    write_real(low + (high - low) * engine_->uniform(), y, at);
+    write_real(low + (high - low) * generator->uniform(), y, at);
     // The least value gets only half its share from rounding to nearest, so this evens that out.
     if (low < high && read_real(y, at) >= high) write_real(low, y, at);
   }
 }
 
 void RandomStream::fill_normal(double mean, double deviation, Tensor& y) {
-  const std::lock_guard lock(engine_->mutex);
-  for (int64_t at = 0; at < y.size(); ++at) write_real(mean + deviation * engine_->normal(), y, at);
+  const auto generator = state_->lock();
+  for (int64_t at = 0; at < y.size(); ++at)
+    write_real(mean + deviation * generator->normal(), y, at);
 }
 
 void RandomStream::drop_out(const Tensor& x, double ratio, Tensor& y, std::span<bool> kept) {
-  const std::lock_guard lock(engine_->mutex);
+  const auto generator = state_->lock();
   for (int64_t at = 0; at < x.size(); ++at) {
-    kept[at] = engine_->uniform() >= ratio;
+    kept[at] = generator->uniform() >= ratio;
     write_real(kept[at] ? read_real(x, at) / (1 - ratio) : 0, y, at);
   }
 }
@@ -88,13 +111,13 @@ void RandomStream::draw_classes(const Tensor& logits, Tensor& samples, CpuContex
   const int64_t draws = samples.extents()[1];
   Scratch<double> scratch(context, classes);
   const std::span<double> totals = scratch.span();
-  const std::lock_guard lock(engine_->mutex);
+  const auto generator = state_->lock();
   for (int64_t row = 0; row < rows; ++row) {
     read_reals(logits, row * classes, totals);
     accumulate_weights(totals);
     if (totals.empty() || totals.back() == 0) throw invalid("row {} has no possible class", row);
     for (int64_t draw = 0; draw < draws; ++draw) {
-      const double point = engine_->uniform() * totals.back();
+      const double point = generator->uniform() * totals.back();
       const auto chosen = std::upper_bound(totals.begin(), totals.end() - 1, point);
       write_real(static_cast<double>(chosen - totals.begin()), samples, row * draws + draw);
     }

@@ -26,8 +26,8 @@ class RandomStream {
   void draw_classes(const Tensor& logits, Tensor& samples, CpuContext& context);
 
  private:
-  class Engine;
-  std::unique_ptr<Engine> engine_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace winnow

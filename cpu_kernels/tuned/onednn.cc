@@ -4,12 +4,12 @@
 #include <atomic>
 #include <bit>
 #include <list>
-#include <mutex>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 #include <optional>
 
 #include "core/elements.h"
 #include "core/errors.h"
+#include "core/fork_safe.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/finite.h"
 
@@ -158,9 +158,9 @@ class OneDnnCache {
 
   bool is_finite(const Tensor& weights, ThreadPool& threads) {
     if (!constant_weights_) return all_finite(weights.values<float>(), threads);
-    const std::lock_guard lock(mutex_);
-    if (!finite_) finite_ = all_finite(weights.values<float>(), threads);
-    return *finite_;
+    const auto finite = finite_.lock();
+    if (!*finite) *finite = all_finite(weights.values<float>(), threads);
+    return **finite;
   }
 
  private:
@@ -169,9 +169,10 @@ class OneDnnCache {
 
   // Moves the entry that matches to the front, or makes one there and drops the oldest.
   template <typename Entry, typename Matches, typename Make>
-  Entry recent(std::list<Entry>& entries, std::size_t limit, const Matches& matches,
-               const Make& make) {
-    const std::lock_guard lock(mutex_);
+  static Entry recent(ForkSafe<std::list<Entry>>& cache, std::size_t limit, const Matches& matches,
+                      const Make& make) {
+    const auto locked = cache.lock();
+    std::list<Entry>& entries = *locked;
     if (const auto found = std::ranges::find_if(entries, matches); found != entries.end()) {
       entries.splice(entries.begin(), entries, found);
     } else {
@@ -210,10 +211,9 @@ class OneDnnCache {
   };
 
   const bool constant_weights_;
-  std::mutex mutex_;
-  std::list<Shaped> primitives_;
-  std::list<PackedWeights> packed_;
-  std::optional<bool> finite_;
+  ForkSafe<std::list<Shaped>> primitives_;
+  ForkSafe<std::list<PackedWeights>> packed_;
+  ForkSafe<std::optional<bool>> finite_;
 };
 
 namespace {
