@@ -57,7 +57,7 @@ ExitCode AttachCommand::execute() const {
       options.arguments.push_back({name, parse_argument(text)});
     }
   }
-  const OnnxModel attached = attach_recipe(OnnxModel::load(model), recipe, options);
+  const OnnxModel attached = attach_recipe(OnnxModel::load(model, map_weights), recipe, options);
   attached.save(output);
   report_written(output, attached);
   return kDone;

@@ -13,6 +13,7 @@ struct AttachCommand {
   std::string output;
   std::map<std::string, std::string> arguments;  // By parameter; empty where none is given.
   bool keep_outputs = false;
+  bool map_weights = false;
   int opset = 0;
 
   AttachCommand();

@@ -147,6 +147,7 @@ ExitCode BenchCommand::execute() const {
   for (const auto& [name, value] : loaded.inputs) report.inputs.emplace_back(name, describe(value));
   summarize(report);
   fmt::print("{}", json ? bench_as_json(report) : as_text(report, all_nodes));
+  std::fflush(stdout);
   if (!trace_file.empty()) write_file(trace_file, as_chrome_trace(report));
   return kDone;
 }

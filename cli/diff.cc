@@ -62,6 +62,11 @@ std::vector<Source> sources_of(const DiffCommand& command) {
   return sources;
 }
 
+fs::path model_file(const DiffCommand& command) {
+  const fs::path path = command.model.model;
+  return fs::is_directory(path) ? path / kModelFile : path;
+}
+
 class Comparison {
  public:
   explicit Comparison(const DiffCommand& command)
@@ -106,8 +111,7 @@ class Comparison {
     options.absolute = parse_tolerances(command_.absolute, "--atol");
     options.relative = parse_tolerances(command_.relative, "--rtol");
     options.fp64 = command_.reference == "fp64";
-    fs::path path = command_.model.model;
-    if (fs::is_directory(path)) path /= kModelFile;
+    const fs::path path = model_file(command_);
     Differ differ([path](const SessionOptions& variant) { return Session(path, variant); }, session,
                   options);
     say_if_no_gpu(differ.session(), command_.common);
@@ -131,9 +135,23 @@ class Comparison {
   Differ differ_;
 };
 
+void expect_separate_files(const DiffCommand& command) {
+  if (command.repro_folder.empty()) return;
+  const fs::path repro = command.repro_folder, junit = command.junit_file;
+  if (same_file(repro / kModelFile, model_file(command)))
+    throw InvalidArgument(fmt::format("--repro {} would replace the model", command.repro_folder));
+  if (junit.empty()) return;
+  const bool is_data =
+      junit.extension() == ".pb" && same_file(junit, repro / "test_data_set_0" / junit.filename());
+  if (is_data || same_file(junit, repro / kModelFile))
+    throw InvalidArgument(
+        fmt::format("'{}' would be written twice: by --junit and by --repro", command.junit_file));
+}
+
 }  // namespace
 
 ExitCode DiffCommand::execute() const {
+  expect_separate_files(*this);
   const Differ differ = Comparison(*this).run();
   fmt::print("{}", differ.report(json ? DiffFormat::kJson : DiffFormat::kText));
   std::fflush(stdout);

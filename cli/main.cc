@@ -21,18 +21,25 @@ constexpr const char* kFooter =
     "Exit codes: 0 done, 1 results differ, 2 bad usage, model or input, 3 device or resource "
     "failure.";
 
+void add_map_weights(CLI::App& app, bool& map_weights) {
+  app.add_flag("--map-weights", map_weights,
+               "Map external weights; changing their file meanwhile can then crash the program");
+}
+
 void add_common(CLI::App& app, CommonOptions& options) {
   SessionOptions& session = options.session;
   app.add_option("--device", session.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  app.add_option("--threads", session.threads, "CPU threads (default: one for each core)")
+  app.add_option("--threads", session.threads, "CPU threads (default: one for each usable core)")
       ->check(CLI::Range(0, 4096));
+  add_map_weights(app, session.map_weights);
 
   const auto limit = [&](const char* name, auto& value, const char* help) {
     return app.add_option(name, value, help)->group("Limits");
   };
   limit("--timeout", options.timeout_seconds, "Seconds that one run may take")
       ->check(CLI::Range(0.0, 1e9));
-  limit("--host-memory", session.limits.host_bytes, "Such as 4GiB (default: half the machine's)")
+  limit("--host-memory", session.limits.host_bytes,
+        "Such as 4GiB (default: half of what is usable)")
       ->transform(CLI::AsSizeValue(false).description(""));
   limit("--device-memory", session.limits.device_bytes, "Such as 512MiB (default: the card's)")
       ->transform(CLI::AsSizeValue(false).description(""));
@@ -233,6 +240,7 @@ class CommandLine {
     app.add_option("-o,--output", attach_.output, "The model to write")->required();
     app.add_option("--opset", attach_.opset, "Default: the model's, or the first that suffices");
     app.add_flag("--keep-outputs", attach_.keep_outputs, "Keep the outputs that the recipe reads");
+    add_map_weights(app, attach_.map_weights);
     for (auto& [name, text] : attach_.arguments) app.add_option(flag_of(name), text)->group("");
   }
 
@@ -249,6 +257,7 @@ class CommandLine {
         ->type_name("DIR");
     app.add_option("--backbone", split_.backbone, "Default: NAME.backbone.onnx")->type_name("FILE");
     app.add_option("--tail", split_.tail, "Default: NAME.tail.onnx")->type_name("FILE");
+    add_map_weights(app, split_.map_weights);
   }
 
   void add_ops() {

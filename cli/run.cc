@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <random>
 
 #include "cli/counts.h"
 #include "cli/inputs.h"
@@ -27,41 +26,17 @@ std::string preview(const Value& value) {
   return fmt::format(" = [{}]", fmt::join(elements, ", "));
 }
 
-// Removed again, with whatever is still in it.
-class StagingFolder {
- public:
-  explicit StagingFolder(const fs::path& parent)
-      : path_(parent / fmt::format(".winnow-{:08x}.tmp", std::random_device()())) {
-    fs::create_directories(path_);
-  }
-  StagingFolder(const StagingFolder&) = delete;
-  StagingFolder& operator=(const StagingFolder&) = delete;
-  ~StagingFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
-
-// Files are numbered, so that no output's name ever becomes a path. None is replaced until all
-// are written, so that a full disk does not leave a mix of two runs.
+// Files are numbered, so that no output's name ever becomes a path.
 void save_outputs(const RunCommand& command, const std::vector<PortInfo>& ports,
                   const std::vector<Value>& outputs) {
   const fs::path folder = command.output_folder;
-  const StagingFolder staging(folder);
-  std::vector<std::string> staged;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const std::string file = fmt::format("output_{}.{}", i, command.format);
-    const bool is_special = fs::exists(folder / file) && !fs::is_regular_file(folder / file);
-    save_value((is_special ? folder : staging.path()) / file, {ports[i].name, outputs[i]},
-               ports[i].type);
-    if (!is_special) staged.push_back(file);
-  }
-  for (const std::string& file : staged) fs::rename(staging.path() / file, folder / file);
+  fs::create_directories(folder);
+  std::vector<ValueFile> files;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    files.push_back({folder / fmt::format("output_{}.{}", i, command.format),
+                     {ports[i].name, outputs[i]},
+                     ports[i].type});
+  save_values(files);
 }
 
 }  // namespace

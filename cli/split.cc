@@ -4,10 +4,12 @@
 
 #include <filesystem>
 
+#include "winnow/io.h"
+
 namespace winnow::cli {
 
 ExitCode SplitCommand::execute() const {
-  const SplitModel halves = split_model(OnnxModel::load(model), at);
+  const SplitModel halves = split_model(OnnxModel::load(model, map_weights), at);
   const auto path_of = [&](const std::string& given, const char* extension) {
     std::filesystem::path path = std::filesystem::path(model).replace_extension(extension);
     if (!output_folder.empty()) path = output_folder / path.filename();
@@ -23,7 +25,7 @@ ExitCode SplitCommand::execute() const {
 }
 
 void report_written(const std::string& path, const OnnxModel& model) {
-  fmt::print(path == "/dev/stdout" ? stderr : stdout,
+  fmt::print(same_file(path, "/proc/self/fd/1") ? stderr : stdout,
              "wrote {} (opset {})\n  inputs:  {}\n  outputs: {}\n", path, model.opset(),
              fmt::join(model.input_names(), ", "), fmt::join(model.output_names(), ", "));
 }

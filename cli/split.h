@@ -14,6 +14,7 @@ struct SplitCommand {
   std::string output_folder;  // The model's own where empty.
   std::string backbone;
   std::string tail;
+  bool map_weights = false;
 
   ExitCode execute() const;
 };

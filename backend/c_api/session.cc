@@ -18,13 +18,15 @@ struct winnow_session {
   explicit winnow_session(Session loaded) : session(std::move(loaded)) {
     for (const PortInfo& port : session.inputs()) inputs.push_back(view_of(port, storage));
     for (const PortInfo& port : session.outputs()) outputs.push_back(view_of(port, storage));
+    for (const PortInfo& port : session.initializer_inputs())
+      initializer_inputs.push_back(view_of(port, storage));
   }
 
   Session session;
   Names names = std::make_shared<std::vector<PortInfo>>(session.outputs());
   std::string device_name = session.device_name();
   Storage storage;
-  std::vector<winnow_port> inputs, outputs;
+  std::vector<winnow_port> inputs, outputs, initializer_inputs;
 };
 
 struct winnow_outputs {
@@ -71,6 +73,7 @@ SessionOptions to_options(const winnow_session_options* from) {
   const winnow_session_options given = read_versioned(from, "the session's options");
   SessionOptions options{.device = text_or(given.device, "auto"), .threads = given.threads};
   apply_switches(given.switches, options);
+  options.map_weights = given.map_weights != 0;
   if (given.pool != nullptr) options.pool = given.pool->pool;
   if (given.log != nullptr)
     options.log = [log = given.log, data = given.log_user_data](LogLevel level,
@@ -197,6 +200,10 @@ const winnow_port* winnow_session_input(const winnow_session* session, size_t in
 
 const winnow_port* winnow_session_output(const winnow_session* session, size_t index) {
   return session != nullptr ? element(session->outputs, index) : nullptr;
+}
+
+const winnow_port* winnow_session_initializer_input(const winnow_session* session, size_t index) {
+  return session != nullptr ? element(session->initializer_inputs, index) : nullptr;
 }
 
 int winnow_session_device_index(const winnow_session* session) {

@@ -46,12 +46,13 @@ void unshare(Value& value, HostPool& memory) {
 
 }  // namespace
 
-Engine::Engine(const ModelLoader& load, const SessionOptions& options)
+Engine::Engine(const ModelLoader& load, const SessionOptions& options, const Engine* sibling)
     : options_(options),
       device_(DeviceChoice::parse(options.device)),
-      gpu_(open_gpu(device_, options)),
+      gpu_(sibling != nullptr ? sibling->gpu_ : open_gpu(device_, options)),
       threads_(options.threads),
-      host_memory_(options.limits.host_bytes),
+      host_pool_(sibling != nullptr ? sibling->host_pool_
+                                    : std::make_shared<HostPool>(options.limits.host_bytes)),
       registry_(with_custom_ops(options_.custom_ops)),
       program_(prepare_model(load, options, registry_, cpu_resources(kDefaultRun)), registry_),
       planner_(program_, options_, gpu_.get()),
@@ -122,6 +123,7 @@ std::vector<Value> Engine::run(Request& request, Context& context) {
   std::vector<Value> outputs =
       gpu_ ? run_on_gpu(request, context) : run_on_cpu(request, context.frame);
   for (Value& output : outputs) unshare(output, host_memory_);
+  for (const Value& output : outputs) HostPool::hand_over(output);
   return outputs;
 }
 

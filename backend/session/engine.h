@@ -12,7 +12,8 @@ namespace winnow {
 
 class Engine {
  public:
-  Engine(const ModelLoader& load, const SessionOptions& options);
+  // It shares the memory, and so the limits, of a `sibling`.
+  Engine(const ModelLoader& load, const SessionOptions& options, const Engine* sibling = nullptr);
 
   const std::vector<PortInfo>& inputs() const { return inputs_; }
   const std::vector<PortInfo>& outputs() const { return outputs_; }
@@ -46,7 +47,8 @@ class Engine {
   const DeviceChoice device_;
   const std::shared_ptr<Gpu> gpu_;
   ThreadPool threads_;
-  HostPool host_memory_;
+  const std::shared_ptr<HostPool> host_pool_;
+  HostPool& host_memory_ = *host_pool_;
   const Registry registry_;
   const Program program_;
   GpuPlanner planner_;

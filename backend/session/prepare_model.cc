@@ -36,7 +36,10 @@ Model prepare_model(const ModelLoader& load, const SessionOptions& options,
   };
   std::vector<std::string> overridable = options.overridable;
   for (const auto& [name, tensor] : options.device_weights) overridable.push_back(name);
-  Model model = load({.defined = defined, .overridable = overridable, .limits = options.limits});
+  Model model = load({.defined = defined,
+                      .overridable = overridable,
+                      .limits = options.limits,
+                      .map_weights = options.map_weights});
   optimize(
       model,
       {.evaluate = [&](const Node& node, std::span<const Value> inputs,

@@ -4,14 +4,14 @@
 #include <onnx/shape_inference/implementation.h>
 
 #include <climits>
-#include <deque>
 #include <filesystem>
-#include <set>
 #include <unordered_set>
 
 #include "core/errors.h"
 #include "graph/files/paths.h"
 #include "graph/files/staged_file.h"
+#include "graph/load/onnx/formats.h"
+#include "winnow/io.h"
 
 // Its own header defines every adapter, and takes as long to compile as the rest of this folder.
 namespace onnx::version_conversion {
@@ -91,11 +91,12 @@ void sort_nodes(onnx::GraphProto& graph) {
 }
 
 // `path` is empty for a model that came as bytes.
-OnnxModel read(std::string_view bytes, const MappedFile* mapped, const std::string& path) {
-  auto file = std::make_shared<ModelFile>(ModelFile{parse_model(bytes, mapped, {})});
+OnnxModel read(std::string_view bytes, const FileContents* contents, const std::string& path,
+               bool map_weights) {
+  auto file = std::make_shared<ModelFile>(ModelFile{parse_model(bytes, contents, {})});
   if (!file->proto.has_graph()) throw invalid("it is not an ONNX model: it has no graph");
   const std::string folder = path.empty() ? "" : folder_of(path);
-  ProtoReader reader(ExternalData(folder, path));
+  ProtoReader reader(ExternalData(folder, path, map_weights));
   visit_tensors(file->proto, [&](onnx::TensorProto& proto) {
     if (!is_external(proto) && std::ssize(proto.raw_data()) < kLargeTensorBytes) return;
     const Tensor tensor = reader.tensor(proto);
@@ -153,31 +154,25 @@ class Saver {
     const ModelFile& file = model.file();
     const std::string data_path = path + ".data";
     const bool has_data_file = needs_data_file(file);
-    claim(file, path, path);
-    if (has_data_file) claim(file, data_path, path);
+    spare_weights(file, path, path);
+    if (has_data_file) spare_weights(file, data_path, path);
     const std::string bytes = has_data_file ? write_weights(file, data_path) : model.bytes();
-    files_.emplace_back(path).append(bytes);
+    files_.add(path).append(bytes);
   }
 
-  void commit() {
-    for (StagedFile& file : files_) file.flush();
-    for (StagedFile& file : files_) file.commit();
-  }
+  void commit() { files_.commit(); }
 
  private:
-  void claim(const ModelFile& file, const std::string& path, const std::string& model_path) {
-    std::error_code ignored;  // The write itself reports a bad path.
-    const std::string real = fs::weakly_canonical(path, ignored);
-    if (!claimed_.insert(real).second) throw invalid("'{}' would be written twice", path);
-    const auto owner = file.weights.files.find(real);
-    if (owner != file.weights.files.end() &&
-        owner->second != fs::weakly_canonical(model_path, ignored))
-      throw invalid("writing '{}' would destroy the weights of '{}'", path, owner->second);
+  static void spare_weights(const ModelFile& file, const std::string& path,
+                            const std::string& model_path) {
+    for (const auto& [weights, owner] : file.weights.files)
+      if (same_file(path, weights) && !same_file(model_path, owner))
+        throw invalid("writing '{}' would destroy the weights of '{}'", path, owner);
   }
 
   std::string write_weights(const ModelFile& file, const std::string& path) {
     constexpr int64_t kAlignment = 4096;  // So that a runtime can map each tensor.
-    StagedFile& data = files_.emplace_back(path);
+    StagedFile& data = files_.add(path);
     int64_t size = 0;
     return with_weights(file, [&](const Tensor& tensor, onnx::TensorProto& proto) {
       const int64_t offset = (size + kAlignment - 1) / kAlignment * kAlignment;
@@ -191,8 +186,7 @@ class Saver {
     });
   }
 
-  std::deque<StagedFile> files_;
-  std::set<std::string> claimed_;
+  StagedFiles files_;
 };
 
 template <typename Field, typename Keep>
@@ -350,15 +344,15 @@ void infer_shapes(onnx::ModelProto& model) {
   model.Swap(&inferred);
 }
 
-OnnxModel OnnxModel::load(const std::string& path) {
+OnnxModel OnnxModel::load(const std::string& path, bool map_weights) {
   return read_as_model(fmt::format("model '{}'", path), [&] {
-    const MappedFile file(path);
-    return read(file.bytes(), &file, path);
+    const FileContents file = read_model_file(path);
+    return read(file.bytes(), &file, path, map_weights);
   });
 }
 
 OnnxModel OnnxModel::parse(std::string_view bytes) {
-  return read_as_model("model", [&] { return read(bytes, nullptr, {}); });
+  return read_as_model("model", [&] { return read(bytes, nullptr, {}, false); });
 }
 
 void OnnxModel::save(const std::string& path) const {

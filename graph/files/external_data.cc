@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "graph/files/descriptor.h"
+#include "core/machine.h"
 #include "graph/files/paths.h"
 
 namespace winnow {
@@ -43,27 +43,53 @@ std::string confine(const std::string& folder, const std::string& model,
   return path;
 }
 
+// Weights can look like any magic number, but no weights are this text.
+void refuse_lfs_pointer(const InputFile& input) {
+  constexpr int64_t kFirstLineBytes = 64;
+  const SharedBytes start = input.read(0, std::min(input.size(), kFirstLineBytes));
+  if (start.bytes.starts_with("version https://")) refuse_lookalikes(start.bytes);
+}
+
 }  // namespace
 
-const MappedFile& ExternalData::open(const std::string& location) {
-  if (const auto found = files_.find(location); found != files_.end()) return found->second;
+SharedBytes ExternalData::read(const std::string& location, int64_t offset, int64_t length) {
   try {
-    const MappedFile file(confine(folder_, model_, location));
-    // Weights can look like any magic number, but no weights are this text.
-    if (file.bytes().starts_with("version https://")) refuse_lookalikes(file.bytes());
-    return files_.emplace(location, file).first->second;
+    return read_from(confine(folder_, model_, location), offset, length);
   } catch (const InvalidArgument& failure) {
     throw error<InvalidModel>("external data {:?}: {}", location, failure.what());
   }
 }
 
-SharedBytes ExternalData::read(const std::string& location, int64_t offset, int64_t length) {
-  const MappedFile& file = open(location);
-  const int64_t size = std::ssize(file.bytes());
-  if (offset > size || length > size - offset)
-    throw error<InvalidModel>("external data {:?} has {} bytes, too few for {} at offset {}",
-                              location, size, length, offset);
-  return {file.bytes().substr(offset, length), file.owner()};
+SharedBytes ExternalData::read_from(const std::string& path, int64_t offset, int64_t length) {
+  const InputFile input(path);
+  const auto [entry, is_new] = files_.try_emplace(path, File{input.status()});
+  File& file = entry->second;
+  input.expect_unchanged_since(file.status);
+  if (is_new) refuse_lfs_pointer(input);
+  if (offset > input.size() || length > input.size() - offset)
+    throw invalid("it has {} bytes, too few for {} at offset {}", input.size(), length, offset);
+
+  if (const auto tied = file.ranges.find({offset, length}); tied != file.ranges.end())
+    return tied->second;
+  // Tensors that overlap could ask for any multiple of the file, so past its size they share it.
+  if (!map_ && length <= input.size() - file.range_bytes) {
+    file.range_bytes += length;
+    return file.ranges[{offset, length}] = copy(input, offset, length);
+  }
+  if (!file.whole.owner) file.whole = map_ ? input.map() : copy(input, 0, input.size());
+  return {file.whole.bytes.substr(offset, length), file.whole.owner};
+}
+
+// Past a container's limit the allocation succeeds, and the kernel then ends the process.
+SharedBytes ExternalData::copy(const InputFile& input, int64_t offset, int64_t length) {
+  if (usable_bytes_ == 0) usable_bytes_ = usable_memory();
+  copied_bytes_ += length;
+  if (copied_bytes_ > usable_bytes_)
+    throw error<ResourceExhausted>(
+        "the weights take more than the {} bytes of memory that this process may use; map them "
+        "with map_weights or --map-weights",
+        usable_bytes_);
+  return input.read(offset, length);
 }
 
 }  // namespace winnow

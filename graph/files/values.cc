@@ -1,6 +1,7 @@
 #include "core/errors.h"
 #include "graph/files/numpy.h"
 #include "graph/files/paths.h"
+#include "graph/files/staged_file.h"
 #include "graph/load/onnx/formats.h"
 #include "winnow/io.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 // The contents decide, so a file with the wrong extension still loads.
 std::vector<NamedValue> read_values(const std::string& path, const ValueType& expected) {
-  const MappedFile file(path);
+  const FileContents file{InputFile(path)};
   const std::string_view bytes = file.bytes();
   if (is_npy(bytes)) return {{"", read_npy(bytes)}};
   if (is_npz(bytes)) return read_npz(bytes);
@@ -42,10 +43,19 @@ std::vector<NamedValue> load_values(const std::string& path, const ValueType& ex
 }
 
 void save_value(const std::string& path, const NamedValue& value, const ValueType& type) {
-  write_file(path, naming_file(path, [&] {
-               return path.ends_with(".npy") ? write_npy(value.value.tensor())
-                                             : write_value_proto(value, type);
-             }));
+  save_values({{path, value, type}});
+}
+
+void save_values(const std::vector<ValueFile>& files) {
+  StagedFiles staged;
+  for (const ValueFile& file : files) {
+    const std::string bytes = naming_file(file.path, [&] {
+      return file.path.ends_with(".npy") ? write_npy(file.value.value.tensor())
+                                         : write_value_proto(file.value, file.type);
+    });
+    staged.add(file.path).append(bytes);
+  }
+  staged.commit();
 }
 
 }  // namespace winnow

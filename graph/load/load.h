@@ -26,13 +26,22 @@ struct LoadOptions {
   std::vector<std::string> overridable;
 
   Limits limits;
+  bool map_weights = false;
+};
+
+// Initializers that the model lists as inputs, and that were taken as constants.
+struct FoldedInputs {
+  std::vector<Port> ports;
+
+  // Where there are any. It keeps what was read, so that it does not depend on the files.
+  std::function<Model(const LoadOptions&)> load_again;
 };
 
 // Both take ONNX's binary and text formats. They throw InvalidModel or LimitExceeded.
-Model load_model_file(const std::string& path, const LoadOptions& options);
+Model load_model_file(const std::string& path, const LoadOptions& options, FoldedInputs& folded);
 
 // External data is read from `folder`, and refused where that is empty.
 Model load_model_bytes(std::string_view bytes, const std::string& folder,
-                       const LoadOptions& options);
+                       const LoadOptions& options, FoldedInputs& folded);
 
 }  // namespace winnow

@@ -1,6 +1,7 @@
 #include "graph/load/overridable.h"
 
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/elements.h"
@@ -55,6 +56,18 @@ std::vector<Overridable> find_overridable(const SourceGraph& main,
                        std::move(found)});
   }
   return weights;
+}
+
+std::vector<Port> inputs_with_initializers(const SourceModel& model,
+                                           std::span<const std::string> overridable) {
+  if (model.lists_every_initializer) return {};
+  std::unordered_set<std::string_view> folded;
+  for (const NamedValue& initializer : model.graph.initializers) folded.insert(initializer.name);
+  for (const std::string& name : overridable) folded.erase(name);
+  std::vector<Port> ports;
+  for (const Port& input : model.graph.inputs)
+    if (folded.contains(input.name)) ports.push_back(input);
+  return ports;
 }
 
 }  // namespace winnow

@@ -19,4 +19,8 @@ struct Overridable {
 std::vector<Overridable> find_overridable(const SourceGraph& main,
                                           std::span<const std::string> names);
 
+// The main graph's inputs that have an initializer, but for those in `overridable`.
+std::vector<Port> inputs_with_initializers(const SourceModel& model,
+                                           std::span<const std::string> overridable);
+
 }  // namespace winnow

@@ -52,6 +52,9 @@ struct SourceModel {
   Opsets opsets;
   SourceGraph graph;
   std::vector<SourceFunction> functions;
+
+  // Before version 4 every initializer had to be listed as an input, so that means nothing.
+  bool lists_every_initializer = false;
 };
 
 // Puts the nodes in an order that runs, keeping the file's where it does, and sets outer_names.

@@ -12,11 +12,12 @@ namespace winnow {
 
 struct ModelFile;
 
-// An immutable model. Copies share it, and external weights stay mapped rather than read.
+// An immutable model. Copies share it.
 class WINNOW_API OnnxModel {
  public:
-  // Both take ONNX's binary and text formats, and throw InvalidModel.
-  static OnnxModel load(const std::string& path);
+  // Both take ONNX's binary and text formats, and throw InvalidModel. `map_weights` is as in
+  // SessionOptions.
+  static OnnxModel load(const std::string& path, bool map_weights = false);
   static OnnxModel parse(std::string_view bytes);
 
   // Writes it whole or not at all. Weights go to `path` + ".data" where they were external, or

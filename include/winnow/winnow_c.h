@@ -227,7 +227,9 @@ typedef struct winnow_session_options {
   int32_t max_rank;
   int32_t max_graph_nesting;
   int32_t max_function_depth;
-  int32_t reserved;
+  // Maps external weights rather than reading them. Their file must then stay as it is: a write
+  // changes answers, and truncation ends the process.
+  int32_t map_weights;
 
   size_t overridable_count;
   const char* const* overridable;  // Initializers that runs may give a value for.
@@ -269,6 +271,9 @@ typedef struct winnow_port {
 // Null past the last one.
 WINNOW_API const winnow_port* winnow_session_input(const winnow_session* session, size_t index);
 WINNOW_API const winnow_port* winnow_session_output(const winnow_session* session, size_t index);
+// Initializers that the model lists as inputs too, which runs may give a value for by name.
+WINNOW_API const winnow_port* winnow_session_initializer_input(const winnow_session* session,
+                                                               size_t index);
 
 // Which GPU, or -1; and the card's name, or "CPU".
 WINNOW_API int winnow_session_device_index(const winnow_session* session);

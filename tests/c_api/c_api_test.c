@@ -174,6 +174,14 @@ static void options_take_effect(void) {
   winnow_outputs_release(outputs);
   winnow_session_release(session);
 
+  session = load(kWeighted, (winnow_session_options){.map_weights = true});
+  CHECK(winnow_session_input(session, 1) == NULL);
+  SAME(winnow_session_initializer_input(session, 0)->name, "w");
+  OK(winnow_session_run(session, inputs, 2, NULL, &outputs, &error));
+  HOLDS(winnow_outputs_get(outputs, 0), float, 7);
+  winnow_outputs_release(outputs);
+  winnow_session_release(session);
+
   const winnow_session_options tuned = {
       .struct_size = sizeof tuned, .tuning_count = 1, .tuning = &(winnow_tuning){"nonesuch", 1}};
   REFUSED(try_load(kGather, &tuned, &session), "nonesuch");

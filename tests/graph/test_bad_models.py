@@ -154,8 +154,27 @@ def test_a_table_over_2_gb_is_mapped_and_gathered_past_2_to_the_31(tmp_path):
     graph = "g (int64[n] ids) => (uint8[n] y) { y = Gather(w, ids) }"
     model = with_external_weight(tmp_path, graph, [length], TensorProto.UINT8, location="w.bin")
     ids = ints(length - 1, 2**31, -2)
-    assert_same(model.run(ids), [np.uint8([9, 0, 7])])
-    assert usage_of("run", model.path, *model.data([ids]))[1] < GIB
+    assert_same(model.run(ids, flags=["--map-weights"]), [np.uint8([9, 0, 7])])
+    assert usage_of("run", model.path, *model.data([ids]), "--map-weights")[1] < GIB
+
+
+def test_only_the_weights_that_a_model_names_are_read(tmp_path):
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.seek(3 * GIB)
+        file.write(floats(3).tobytes())
+    graph = graph_of("y = Add(x, w)")
+    model = with_external_weight(tmp_path, graph, [3], location="w.bin", offset=3 * GIB)
+    assert_same(model.run(floats(3)), [2 * floats(3)])
+    assert usage_of("run", model.path)[1] < GIB
+
+
+def test_weights_that_memory_cannot_hold_are_refused_unread(tmp_path):
+    length = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") + 1
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.truncate(length)
+    graph = "g (int64[n] ids) => (uint8[n] y) { y = Gather(w, ids) }"
+    model = with_external_weight(tmp_path, graph, [length], TensorProto.UINT8, location="w.bin")
+    assert "--map-weights" in usage_of("run", model.path, code=3)[2]
 
 
 def nested_ifs(depth):

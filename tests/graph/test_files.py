@@ -110,6 +110,17 @@ def test_each_format_that_onnx_saves(tmp_path, name):
     double_x(tmp_path, name)
 
 
+@pytest.mark.parametrize("first", ["graph", "opset_import", "producer_name", "metadata_props"])
+def test_protobuf_text_may_start_with_any_field(tmp_path, first):
+    model = parse_model(GRAPH)
+    model.producer_name = "me"
+    model.metadata_props.add(key="k", value="v")
+    head = onnx.ModelProto(**{first: getattr(model, first)})
+    model.ClearField(first)
+    (tmp_path / "model.pbtxt").write_text(f"# proto-message: ModelProto\n\n{head}{model}")
+    double_x(tmp_path, "model.pbtxt")
+
+
 def test_paths_with_spaces_and_other_letters(tmp_path):
     folder = tmp_path / "моя папка"
     folder.mkdir()

@@ -1,4 +1,4 @@
-// ONNX's file formats. Only this folder and graph/builder/ include protobuf.
+// ONNX's file formats. Only this folder and graph/authoring/ include protobuf.
 #pragma once
 
 #include <span>
@@ -11,9 +11,12 @@
 
 namespace winnow {
 
+// Refuses a file that is too large to be a model, before reading it.
+FileContents read_model_file(const std::string& path);
+
 // Binary, ONNX's text, protobuf's text or JSON. Where the bytes are `file`'s, their memory is given
 // back as they are read.
-SourceModel read_model(std::string_view bytes, const MappedFile* file, ExternalData external,
+SourceModel read_model(std::string_view bytes, const FileContents* file, ExternalData external,
                        const Limits& limits);
 
 // A TensorProto, SequenceProto, MapProto or OptionalProto, going by the type.

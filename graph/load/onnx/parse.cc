@@ -85,13 +85,13 @@ void parse_json(std::string_view text, onnx::ModelProto& proto) {
 }
 
 // Drops the pages that protobuf has copied from, which would double the peak memory.
-class EvictingStream : public google::protobuf::io::ZeroCopyInputStream {
+class DiscardingStream : public google::protobuf::io::ZeroCopyInputStream {
  public:
-  EvictingStream(std::string_view bytes, const MappedFile* file)
+  DiscardingStream(std::string_view bytes, const FileContents* file)
       : array_(bytes.data(), static_cast<int>(bytes.size()), kBlockBytes), file_(file) {}
 
   bool Next(const void** data, int* size) override {
-    if (file_ != nullptr) file_->evict(array_.ByteCount());
+    if (file_ != nullptr) file_->discard(array_.ByteCount());
     return array_.Next(data, size);
   }
   void BackUp(int count) override { array_.BackUp(count); }
@@ -102,16 +102,16 @@ class EvictingStream : public google::protobuf::io::ZeroCopyInputStream {
   static constexpr int kBlockBytes = 4 << 20;
 
   google::protobuf::io::ArrayInputStream array_;
-  const MappedFile* file_;
+  const FileContents* file_;
 };
 
-void parse_binary(std::string_view bytes, const MappedFile* file, const Limits& limits,
+void parse_binary(std::string_view bytes, const FileContents* file, const Limits& limits,
                   onnx::ModelProto& proto) {
   if (bytes.starts_with("PK\x03\x04"))
     throw error<InvalidModel>("it is a zip archive, such as a PyTorch checkpoint, not ONNX");
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
     throw error<InvalidModel>("it is UTF-16 text; save it as UTF-8");
-  EvictingStream stream(bytes, file);
+  DiscardingStream stream(bytes, file);
   google::protobuf::io::CodedInputStream coded(&stream);
   coded.SetRecursionLimit(parser_depth(limits));
   if (!proto.ParseFromCodedStream(&coded) || !coded.ConsumedEntireMessage())
@@ -120,8 +120,20 @@ void parse_binary(std::string_view bytes, const MappedFile* file, const Limits& 
         limits.graph_nesting);
 }
 
-// No binary model starts as the others do: none of those bytes is the tag of a ModelProto's field.
-void parse(std::string_view bytes, const MappedFile* file, const Limits& limits,
+// Protobuf text starts with the name of any of the message's fields.
+bool starts_with_field_name(std::string_view text) {
+  const std::string_view name =
+      text.substr(0, text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_"));
+  return onnx::ModelProto::descriptor()->FindFieldByName(name) != nullptr;
+}
+
+void expect_protobuf_size(int64_t bytes) {
+  if (bytes >= INT_MAX)
+    throw error<InvalidModel>("an ONNX file holds under 2 GiB, but this has {} bytes", bytes);
+}
+
+// No binary model starts as the others do: those bytes are no sequence of a ModelProto's tags.
+void parse(std::string_view bytes, const FileContents* file, const Limits& limits,
            onnx::ModelProto& proto) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const std::string_view text =
@@ -132,25 +144,30 @@ void parse(std::string_view bytes, const MappedFile* file, const Limits& limits,
     first = text.find_first_not_of(kSpace, text.find('\n', first));
   const std::string_view start = text.substr(std::min(first, text.size()));
   if (start.starts_with('<')) return parse_text(text, limits, proto);
-  if (start.starts_with("ir_version")) return parse_protobuf_text(text, limits, proto);
+  if (starts_with_field_name(start)) return parse_protobuf_text(text, limits, proto);
   if (start.starts_with('{')) return parse_json(text, proto);
   parse_binary(bytes, file, limits, proto);
 }
 
 }  // namespace
 
-onnx::ModelProto parse_model(std::string_view bytes, const MappedFile* file, const Limits& limits) {
+onnx::ModelProto parse_model(std::string_view bytes, const FileContents* file,
+                             const Limits& limits) {
   if (bytes.empty()) throw error<InvalidModel>("it is empty, not an ONNX model");
   refuse_lookalikes(bytes);
-  if (bytes.size() >= INT_MAX)
-    throw error<InvalidModel>("an ONNX file holds under 2 GiB, but this has {} bytes",
-                              bytes.size());
+  expect_protobuf_size(std::ssize(bytes));
   onnx::ModelProto proto;
   parse(bytes, file, limits, proto);
   return proto;
 }
 
-SourceModel read_model(std::string_view bytes, const MappedFile* file, ExternalData external,
+FileContents read_model_file(const std::string& path) {
+  const InputFile file(path);
+  expect_protobuf_size(file.size());
+  return FileContents(file);
+}
+
+SourceModel read_model(std::string_view bytes, const FileContents* file, ExternalData external,
                        const Limits& limits) {
   onnx::ModelProto proto = parse_model(bytes, file, limits);
   return ProtoReader(std::move(external), limits).model(proto);

@@ -38,7 +38,8 @@ class ProtoReader {
 LimitExceeded nested_too_deeply(const Limits& limits);
 
 // Binary or text. Where the bytes are `file`'s, their memory is given back as they are read.
-onnx::ModelProto parse_model(std::string_view bytes, const MappedFile* file, const Limits& limits);
+onnx::ModelProto parse_model(std::string_view bytes, const FileContents* file,
+                             const Limits& limits);
 
 ValueType from_proto(const onnx::TypeProto& proto);
 

@@ -314,6 +314,7 @@ SourceModel ProtoReader::model(onnx::ModelProto& proto) {
       throw error<InvalidModel>("it imports no opset; the file may be truncated");
     result.opsets[""] = 1;
   }
+  result.lists_every_initializer = proto.ir_version() <= onnx::IR_VERSION_2017_11_3;
   result.graph = graph(*proto.mutable_graph());
   for (onnx::FunctionProto& each : *proto.mutable_functions())
     result.functions.push_back(reading("function", each.name(), [&] { return function(each); }));
