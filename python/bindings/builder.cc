@@ -52,11 +52,14 @@ void bind_expr(nb::module_& module) {
 void bind_model(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<OnnxModel>(module, "Model")
-      .def_static("load", [](nb::handle path) { return OnnxModel::load(to_text(path)); })
+      .def_static("load",
+                  [](nb::handle path, bool map_weights) {
+                    return OnnxModel::load(to_path(path), map_weights);
+                  })
       .def_static(
           "parse",
           [](const nb::bytes& bytes) { return OnnxModel::parse({bytes.c_str(), bytes.size()}); })
-      .def("save", [](const OnnxModel& model, nb::handle path) { model.save(to_text(path)); })
+      .def("save", [](const OnnxModel& model, nb::handle path) { model.save(to_path(path)); })
       .def("bytes",
            [](const OnnxModel& model) {
              const std::string bytes = model.bytes();

@@ -70,7 +70,7 @@ void bind_diff(nb::module_& module) {
       .def("json", [](const Differ& self) { return self.report(DiffFormat::kJson); })
       .def("junit", [](const Differ& self) { return self.report(DiffFormat::kJunit); })
       .def("write_repro", [](const Differ& self, nb::handle folder) {
-        const std::optional<std::string> done = self.write_repro(to_text(folder));
+        const std::optional<std::string> done = self.write_repro(to_path(folder));
         return done ? nb::object(readable(*done)) : nb::none();
       });
 }

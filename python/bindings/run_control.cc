@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include "python/bindings/values.h"
+
 namespace winnow::python {
 namespace {
 
@@ -14,6 +16,7 @@ using namespace nb::literals;
 pthread_t main_thread;
 std::atomic<std::atomic<bool>*> stop_on_interrupt = nullptr;
 std::atomic<bool> interrupted = false;
+struct sigaction program_handler;
 
 void on_interrupt(int /*signal*/) {
   interrupted = true;
@@ -29,17 +32,26 @@ class InterruptWatch {
     stop_on_interrupt = &stop;
     struct sigaction watching{};
     watching.sa_handler = on_interrupt;
-    sigaction(SIGINT, &watching, &previous_);
+    sigaction(SIGINT, &watching, &program_handler);
   }
   ~InterruptWatch() {
-    sigaction(SIGINT, &previous_, nullptr);
+    sigaction(SIGINT, &program_handler, nullptr);
     stop_on_interrupt = nullptr;
     if (interrupted) std::raise(SIGINT);
   }
-
- private:
-  struct sigaction previous_{};
 };
+
+void set_timeout_from(RunControl& control, nb::handle given) {
+  std::optional<double> seconds;
+  if (!nb::try_cast(given, seconds)) refuse_arguments("seconds or None as the timeout");
+  control.set_timeout(seconds);
+}
+
+// The thread that forks becomes the child's main thread, and the run that was watched is gone.
+void after_fork() {
+  main_thread = pthread_self();
+  if (stop_on_interrupt.exchange(nullptr) != nullptr) sigaction(SIGINT, &program_handler, nullptr);
+}
 
 }  // namespace
 
@@ -96,20 +108,28 @@ void RunControl::set_timeout(std::optional<double> seconds) {
 void bind_run_control(nb::module_& module) {
   main_thread =
       nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  pthread_atfork(nullptr, nullptr, [] { main_thread = pthread_self(); });
+  pthread_atfork(nullptr, nullptr, after_fork);
 
   nb::class_<RunControl>(module, "RunOptions", "Ends the runs that it is passed to early.")
       .def(
           "__init__",
-          [](RunControl* self, std::optional<double> timeout) {
+          [](RunControl* self, nb::handle timeout) {
             RunControl control;
-            control.set_timeout(timeout);
+            set_timeout_from(control, timeout);
             new (self) RunControl(control);
           },
-          nb::kw_only(), "timeout"_a = nb::none())
-      .def_prop_rw("terminate", &RunControl::terminate, &RunControl::set_terminate)
-      .def_prop_rw("timeout", &RunControl::timeout, &RunControl::set_timeout,
-                   nb::for_setter("seconds"_a.none()));
+          nb::kw_only(), "timeout"_a.none() = nb::none())
+      .def("__init__", [](RunControl*, const nb::args&,
+                          const nb::kwargs&) { refuse_arguments("RunOptions(timeout=seconds)"); })
+      .def_prop_rw(
+          "terminate", &RunControl::terminate,
+          [](RunControl& self, nb::handle on) {
+            self.set_terminate(static_cast<bool>(nb::bool_(on)));
+          },
+          nb::for_setter("on"_a.none()))
+      .def_prop_rw(
+          "timeout", &RunControl::timeout,
+          set_timeout_from, nb::for_setter("seconds"_a.none()));
 }
 
 }  // namespace winnow::python

@@ -120,7 +120,7 @@ class BoundSession {
         outputs.emplace_back(std::move(output));
     } else {
       outputs = with_room([&] {
-        return RunControl::Scope(control).run(session, to_inputs(feeds, session.inputs()));
+        return RunControl::Scope(control).run(session, to_inputs(feeds, inputs_and_initializers));
       });
     }
     nb::list results;
@@ -136,7 +136,7 @@ class BoundSession {
   }
 
   nb::tuple plan(const nb::dict& feeds, const std::string& device) const {
-    const std::vector<NamedValue> inputs = to_inputs(feeds, session.inputs());
+    const std::vector<NamedValue> inputs = to_inputs(feeds, inputs_and_initializers);
     return describe_plan(without_gil([&] { return session.plan(inputs, device); }));
   }
 
@@ -149,6 +149,7 @@ class BoundSession {
   }
 
   const Session session;
+  const std::vector<PortInfo> inputs_and_initializers = feedable_ports(session);
 
  private:
   static Session load(const nb::bytes& source, nb::handle folder, const SessionOptions& options) {
@@ -204,7 +205,7 @@ class BoundSession {
     for (const auto [key, object] : feeds) {
       const std::string name = to_text(key);
       if (!is_on_gpu(object)) {
-        inputs.push_back({name, to_input(key, object, session.inputs()).value});
+        inputs.push_back({name, to_input(key, object, inputs_and_initializers).value});
         continue;
       }
       const CudaTensor tensor =
@@ -242,6 +243,7 @@ SessionOptions to_session_options(const nb::dict& given) {
   SessionOptions options{.log = log_to_python};
   read(given, "device", options.device);
   read(given, "threads", options.threads);
+  read(given, "map_weights", options.map_weights);
   read(given, "overridable", options.overridable);
   read(given, "host_memory", options.limits.host_bytes);
   read(given, "device_memory", options.limits.device_bytes);
@@ -277,9 +279,16 @@ std::function<Session(const SessionOptions&)> opener(const nb::bytes& source, nb
   const std::string_view text(source.c_str(), source.size());
   if (folder.is_none())
     return [path = std::string(text)](const auto& options) { return Session(path, options); };
-  return [text, owner = hold(source), where = to_text(folder)](const auto& options) {
+  return [text, owner = hold(source), where = to_path(folder)](const auto& options) {
     return Session::from_bytes(text, options, where);
   };
+}
+
+std::vector<PortInfo> feedable_ports(const Session& session) {
+  std::vector<PortInfo> ports = session.inputs();
+  ports.insert(ports.end(), session.initializer_inputs().begin(),
+               session.initializer_inputs().end());
+  return ports;
 }
 
 void bind_session(nb::module_& module) {
@@ -289,7 +298,7 @@ void bind_session(nb::module_& module) {
   nb::class_<Self>(module, "Session")
       .def(nb::init<const nb::bytes&, nb::handle, const nb::dict&>(), "source"_a, "folder"_a.none(),
            "options"_a)
-      .def("inputs", [](const Self& self) { return describe_ports(self.session.inputs()); })
+      .def("inputs", [](const Self& self) { return describe_ports(self.inputs_and_initializers); })
       .def("outputs", [](const Self& self) { return describe_ports(self.session.outputs()); })
       .def("device_index", [](const Self& self) { return self.session.device_index(); })
       .def("device_name", [](const Self& self) { return self.session.device_name(); })

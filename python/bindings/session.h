@@ -11,4 +11,7 @@ SessionOptions to_session_options(const nb::dict& options);
 // `source` is a path, or with `folder` given, the model itself. The result needs no GIL.
 std::function<Session(const SessionOptions&)> opener(const nb::bytes& source, nb::handle folder);
 
+// The inputs, and then the initializers that the model lists as inputs too.
+std::vector<PortInfo> feedable_ports(const Session& session);
+
 }  // namespace winnow::python

@@ -132,21 +132,72 @@ std::size_t generality(char kind) {
   return std::string_view("bifc").find(kind == 'u' ? 'i' : kind == 'V' ? 'f' : kind);
 }
 
-nb::object array_from_literal(nb::handle object, DType declared) {
-  const auto convert = [&](PyArray_Descr* dtype) {
-    return checked(PyArray_FromAny(object.ptr(), dtype, 0, 0, NPY_ARRAY_FORCECAST, nullptr));
+bool is_integer(DType type) {
+  return dtype_name(type).starts_with("int") || dtype_name(type).starts_with("uint");
+}
+
+// What NumPy raises for ragged lists or numbers out of range is a fault in the input.
+bool blames_the_value(const nb::python_error& error) {
+  return error.matches(PyExc_ValueError) || error.matches(PyExc_TypeError) ||
+         error.matches(PyExc_OverflowError);
+}
+
+nb::object convert(nb::handle object, nb::object dtype = {}) {
+  return checked(
+      PyArray_FromAny(object.ptr(), give(std::move(dtype)), 0, 0, NPY_ARRAY_FORCECAST, nullptr));
+}
+
+// NumPy makes floats or objects of integers that int64 does not hold, such as [1, 2**63].
+bool holds_only_integers(nb::handle objects) {
+  for (const nb::handle item : objects.attr("flat"))
+    if (!PyLong_Check(item.ptr()) && !PyArray_IsScalar(item.ptr(), Integer)) return false;
+  return true;
+}
+
+// NumPy's cast would wrap an integer around, or make it infinite.
+void expect_in_range(nb::handle integers, DType type) {
+  const bool whole = is_integer(type);
+  const nb::object limits =
+      nb::module_::import_(std::ranges::count(kAddedTypes, type, &AddedType::type) > 0 ? "ml_dtypes"
+                                                                                       : "numpy")
+          .attr(whole ? "iinfo" : "finfo")(numpy_dtype(type));
+  const auto bound = [&](const char* end) {
+    const nb::object value = limits.attr(end);
+    return whole ? nb::object(nb::int_(value)) : nb::object(nb::float_(value));
   };
-  if (declared == DType::kString) return convert(PyArray_DescrFromType(NPY_OBJECT));
-  const nb::object natural = convert(nullptr);
-  const bool typed = PyArray_IsScalar(object.ptr(), Generic) || nb::hasattr(object, "__array__");
-  if (declared == DType::kUndefined || typed) return natural;
+  for (const char* end : {"min", "max"}) {
+    const nb::int_ value(integers.attr(end)());
+    if (value < bound("min") || value > bound("max"))
+      throw InvalidArgument(
+          fmt::format("{} is out of bounds for {}", to_text(nb::str(value)), dtype_name(type)));
+  }
+}
+
+nb::object array_from_literal(nb::handle object, DType declared) {
+  if (declared == DType::kString) return convert(object, numpy_dtype(DType::kString));
+  nb::object array = convert(object);
+  if (PyArray_IsScalar(object.ptr(), Generic) || nb::hasattr(object, "__array__")) return array;
+  if (PyArray_SIZE(as_array(array)) == 0)
+    return declared == DType::kUndefined ? array : convert(array, numpy_dtype(declared));
+
+  char kind = PyArray_DESCR(as_array(array))->kind;
+  if (kind == 'O' || (kind == 'f' && (declared == DType::kUndefined || is_integer(declared)))) {
+    if (nb::object objects = convert(object, numpy_dtype(DType::kString));
+        holds_only_integers(objects)) {
+      array = std::move(objects);
+      kind = 'i';
+      if (declared == DType::kUndefined) declared = DType::kUint64;
+    }
+  }
+  if (declared == DType::kUndefined) return array;
   const nb::object dtype = numpy_dtype(declared);
-  const char from = PyArray_DESCR(as_array(natural))->kind;
-  const char to = reinterpret_cast<PyArray_Descr*>(dtype.ptr())->kind;
-  if (PyArray_SIZE(as_array(natural)) > 0 && generality(from) > generality(to))
+  auto* wanted = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+  if (PyArray_EquivTypes(PyArray_DESCR(as_array(array)), wanted)) return array;
+  if (generality(kind) > generality(is_integer(declared) ? 'i' : wanted->kind))
     throw InvalidArgument(fmt::format("this {} does not hold values of type {}",
                                       Py_TYPE(object.ptr())->tp_name, dtype_name(declared)));
-  return convert(give(dtype));
+  if (kind == 'i' || kind == 'u') expect_in_range(array, declared);
+  return convert(array, dtype);
 }
 
 Map to_map(nb::handle object, const ValueType& declared) {
@@ -155,12 +206,6 @@ Map to_map(nb::handle object, const ValueType& declared) {
   if (map.keys.rank() != 1 || map.values.rank() != 1)
     throw InvalidArgument("a map's keys and values must be scalars");
   return map;
-}
-
-// What NumPy raises for ragged lists or numbers out of range is a fault in the input.
-bool blames_the_value(const nb::python_error& error) {
-  return error.matches(PyExc_ValueError) || error.matches(PyExc_TypeError) ||
-         error.matches(PyExc_OverflowError);
 }
 
 }  // namespace
@@ -187,7 +232,12 @@ nb::object numpy_dtype(DType type) {
 Tensor to_tensor(nb::handle object, DType declared) {
   if (is_array(object)) return from_array(object);
   if (nb::hasattr(object, "__dlpack__")) return in_canonical_form(import_host_tensor(object));
-  return from_array(array_from_literal(object, declared));
+  try {
+    return from_array(array_from_literal(object, declared));
+  } catch (const nb::python_error& error) {
+    if (!blames_the_value(error)) throw;
+    throw InvalidArgument(to_text(nb::str(error.value())));
+  }
 }
 
 Tensor dense(const Tensor& start, std::span<const std::int64_t> strides) {
@@ -289,6 +339,18 @@ std::string to_text(nb::handle text) {
     return {utf8, static_cast<std::size_t>(size)};
   PyErr_Clear();
   return to_text(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+}
+
+std::string to_path(nb::handle text) {
+  std::string path = to_text(text);
+  if (path.find('\0') != std::string::npos) throw InvalidArgument("the path holds a null byte");
+  return path;
+}
+
+void refuse_arguments(std::string_view signature) {
+  const nb::object type = nb::module_::import_("winnow._errors").attr("InvalidType");
+  PyErr_SetObject(type.ptr(), type(readable(fmt::format("expected {}", signature))).ptr());
+  throw nb::python_error();
 }
 
 nb::str to_str(std::string_view text) {

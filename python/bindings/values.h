@@ -34,6 +34,11 @@ std::string to_text(nb::handle text);
 nb::str to_str(std::string_view text);
 nb::str readable(std::string_view text);
 
+std::string to_path(nb::handle text);
+
+// For a public class's last overload, in place of nanobind's TypeError, which is no winnow.Error.
+[[noreturn]] void refuse_arguments(std::string_view signature);
+
 // Keeps the object alive. It may be dropped without the GIL.
 std::shared_ptr<void> hold(nb::handle object);
 

@@ -11,7 +11,9 @@ from ._errors import (
     Error,
     InvalidArgument,
     InvalidModel,
+    InvalidType,
     LimitExceeded,
+    MissingDependency,
     ResourceExhausted,
 )
 from ._native import CudaTensor, PendingRun, RunOptions, gpu_count
@@ -36,9 +38,11 @@ __all__ = [
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
+    "InvalidType",
     "LimitExceeded",
     "LoopStep",
     "MemoryStats",
+    "MissingDependency",
     "NodeArg",
     "OnnxModel",
     "PendingRun",

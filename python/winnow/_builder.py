@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, InvalidType, own_errors_in_methods
 from ._onnx_model import OnnxModel
 from ._options import ModelSource
 
@@ -32,6 +32,7 @@ def _unary(op: str) -> Callable[["Expr"], "Expr"]:
     return apply
 
 
+@own_errors_in_methods()
 class Expr:
     """A value of a graph. Its operators are ONNX's, so `/` on integers truncates."""
 
@@ -74,7 +75,7 @@ class Expr:
     __neg__, __abs__, __invert__ = _unary("Neg"), _unary("Abs"), _unary("Not")
 
     def __bool__(self) -> bool:
-        raise TypeError("an Expr has no value until the graph runs; use branch, where, & or |")
+        raise InvalidType("an Expr has no value until the graph runs; use branch, where, & or |")
 
     def __repr__(self) -> str:
         return f"<Expr {self.name}: {self._handle.type()}>"
@@ -99,6 +100,18 @@ def _element(dtype: npt.DTypeLike) -> int:
     return _native.Expr.constant(np.empty(0, dtype)).element()
 
 
+def _keep_whole(value: Any, array: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """NumPy makes floats or objects of integers that int64 does not hold."""
+    items = np.array(value, object)
+    if not all(isinstance(item, int | np.integer) for item in items.flat):
+        return array
+    least, most = min(map(int, items.flat)), max(map(int, items.flat))
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max:
+            return items.astype(dtype)
+    raise InvalidArgument(f"no integer type holds {least}" + f" and {most}" * (most != least))
+
+
 def to_constant(value: Any) -> _native.Expr:
     """NumPy values keep their type, while Python numbers take the one that their use calls for."""
     if value is None:
@@ -111,16 +124,19 @@ def to_constant(value: Any) -> _native.Expr:
         array = np.array(value)
     except ValueError as error:
         raise InvalidArgument(f"a constant must be rectangular: {error}") from None
+    if array.dtype.kind in "fO" and array.size > 0:
+        array = _keep_whole(value, array)
     if array.dtype.kind == "U":
         return _native.Expr.constant(array)
     kind = "i" if array.size == 0 else array.dtype.kind
     if kind not in "biuf":
-        raise TypeError(f"this {type(value).__name__} is neither an Expr nor a constant")
+        raise InvalidType(f"this {type(value).__name__} is neither an Expr nor a constant")
     if kind == "u" and array.max() > np.iinfo(np.int64).max:
         return _native.Expr.constant(array)
     return _native.Expr.literal(array.astype({"b": bool, "f": np.float64}.get(kind, np.int64)))
 
 
+@own_errors_in_methods()
 class GraphBuilder:
     """Any ONNX op is a method in snake case: `graph.less_or_equal(x, 3)`, `graph.topk(x, 5)`.
 
@@ -134,7 +150,7 @@ class GraphBuilder:
         elif opset is not None:
             self._graph = _native.Graph(opset)
         else:
-            raise TypeError("GraphBuilder needs an opset, or a model to go on from")
+            raise InvalidType("GraphBuilder needs an opset, or a model to go on from")
 
     @property
     def opset(self) -> int:

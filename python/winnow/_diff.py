@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, Unpack, runtime_checkable
 
 from . import _native
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, InvalidType, own_errors, own_errors_in_methods
 from ._options import FilePath, ModelSource, SessionOptions, native_options, native_source
 
 Feeds: TypeAlias = Mapping[str, Any]
@@ -26,6 +26,7 @@ class OtherSession(Protocol):
 Other: TypeAlias = str | OtherSession | Callable[[Feeds], Results] | Results
 
 
+@own_errors_in_methods()
 class DiffReport:
     """True if all agreed. As a string, it is the report of `winnow diff`."""
 
@@ -76,6 +77,7 @@ class DiffReport:
         return self._differ.text().rstrip()
 
 
+@own_errors
 def diff(
     model: ModelSource,
     data: Feeds | Sequence[Feeds] | None = None,
@@ -176,7 +178,7 @@ def named(results: Results, outputs: Sequence[str]) -> dict[str, Any]:
     if isinstance(results, Mapping):
         return dict(results)
     if not isinstance(results, list | tuple):
-        raise TypeError(f"results must be a list or a dict, not {type(results).__name__}")
+        raise InvalidType(f"results must be a list or a dict, not {type(results).__name__}")
     if len(results) != len(outputs):
         raise InvalidArgument(f"against gives {len(results)} results for {len(outputs)} outputs")
     return dict(zip(outputs, results, strict=True))

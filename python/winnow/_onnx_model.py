@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import _native
+from ._errors import own_errors, own_errors_in_methods
 from ._options import FilePath, ModelSource, native_source
 
 
+@own_errors_in_methods()
 class OnnxModel:
     """An immutable model, from a path, bytes or an onnx.ModelProto. A session takes it as it is."""
 
-    def __init__(self, source: ModelSource | _native.Model) -> None:
+    def __init__(self, source: ModelSource | _native.Model, *, map_weights: bool = False) -> None:
+        """`map_weights` is as for a session."""
         self._model: _native.Model
         if isinstance(source, _native.Model):
             self._model = source
@@ -19,7 +22,11 @@ class OnnxModel:
             self._model = source._model
         else:
             data, folder = native_source(source, {})
-            self._model = _native.Model.load(data) if folder is None else _native.Model.parse(data)
+            self._model = (
+                _native.Model.load(data, map_weights)
+                if folder is None
+                else _native.Model.parse(data)
+            )
 
     @property
     def opset(self) -> int:
@@ -54,6 +61,7 @@ class SplitModel(NamedTuple):
     tail: OnnxModel
 
 
+@own_errors
 def split(model: ModelSource, at: str | Sequence[str] = ()) -> SplitModel:
     """Cuts a model at some tensors; by default, after its last convolutions and matrix products."""
     halves = _native.split(OnnxModel(model)._model, [at] if isinstance(at, str) else list(at))

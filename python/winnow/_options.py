@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict
 
 from . import _native
+from ._errors import InvalidArgument, InvalidType, own_errors_in_methods
 
 
 class ModelProto(Protocol):
@@ -21,6 +22,7 @@ class PoolStats(NamedTuple):
     reserved_bytes: int
 
 
+@own_errors_in_methods()
 class GpuPool:
     """One GPU's memory pool, for sessions to share. A limit of 0 is whatever the card has."""
 
@@ -40,6 +42,7 @@ class SessionOptions(TypedDict, total=False):
 
     threads: int
     data_folder: FilePath
+    map_weights: bool
     overridable: Sequence[str]
     device_weights: Mapping[str, Any]
     pool: GpuPool | None
@@ -61,23 +64,25 @@ def native_source(model: ModelSource, options: SessionOptions) -> tuple[bytes, b
     """A path and None, or the model's bytes and the folder of its external weights."""
     if isinstance(model, str | os.PathLike):
         if "data_folder" in options:
-            raise TypeError("data_folder is for a model in memory; a file's weights lie beside it")
+            raise InvalidType(
+                "data_folder is for a model in memory; a file's weights lie beside it"
+            )
         path = os.fsencode(model)
         if b"\0" in path:
-            raise ValueError("the model's path holds a null byte")
+            raise InvalidArgument("the model's path holds a null byte")
         return path, None
     folder = os.fsencode(options.get("data_folder", ""))
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), folder
     if not hasattr(model, "SerializeToString"):
-        raise TypeError(f"expected a path, bytes or a ModelProto, but got {type(model).__name__}")
+        raise InvalidType(f"expected a path, bytes or a ModelProto, but got {type(model).__name__}")
     return model.SerializeToString(), folder
 
 
 def native_options(device: str, options: SessionOptions) -> dict[str, Any]:
     if unknown := options.keys() - SessionOptions.__optional_keys__:
         known = ", ".join(SessionOptions.__annotations__)
-        raise TypeError(f"unknown option '{min(unknown)}'; there are: {known}")
+        raise InvalidType(f"unknown option '{min(unknown)}'; there are: {known}")
     pool = options.get("pool")
     return {
         **options,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._builder import to_constant
+from ._errors import own_errors
 from ._onnx_model import OnnxModel
 from ._options import ModelSource
 
@@ -29,6 +30,7 @@ def recipes() -> dict[str, Recipe]:
     }
 
 
+@own_errors
 def attach(
     model: ModelSource,
     recipe: str,

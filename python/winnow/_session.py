@@ -1,19 +1,15 @@
 """Loading and running a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from . import _native
-from ._errors import InvalidArgument
+from ._errors import InvalidType, own_errors, own_errors_in_methods, raise_as_own
 from ._native import PendingRun, RunOptions
 from ._options import ModelSource, PoolStats, SessionOptions, native_options, native_source
 from ._plan import Plan, plan_from_tuples
 from ._ports import NodeArg, Port, stand_in_feeds
-
-CPU_PROVIDER = "CPUExecutionProvider"
-CUDA_PROVIDER = "CUDAExecutionProvider"
-
-Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
+from ._providers import CPU_PROVIDER, CUDA_PROVIDER, Provider, by_name, choose
 
 
 class MemoryStats(NamedTuple):
@@ -22,22 +18,8 @@ class MemoryStats(NamedTuple):
     device: PoolStats
 
 
-def device_for(providers: Sequence[Provider]) -> str:
-    listed = dict((entry, {}) if isinstance(entry, str) else entry for entry in providers)
-    if not listed or listed.keys() - {CPU_PROVIDER, CUDA_PROVIDER}:
-        raise InvalidArgument(
-            f"providers must list {CUDA_PROVIDER}, {CPU_PROVIDER} or both, not {providers!r}"
-        )
-    if unknown := {name for options in listed.values() for name in options} - {"device_id"}:
-        raise InvalidArgument(f"winnow has no provider option '{min(unknown)}', only device_id")
-    if next(iter(listed)) == CPU_PROVIDER:
-        return "cpu"
-    gpu = int(listed[CUDA_PROVIDER].get("device_id", 0))
-    if CPU_PROVIDER in listed and (gpu == 0 or _native.gpu_count() == 0):
-        return "auto"
-    return f"cuda:{gpu}"
-
-
+# The two calls of each request catch for themselves, since a wrapper costs as much as a small run.
+@own_errors_in_methods(but=("run", "enqueue"))
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once.
 
@@ -51,12 +33,14 @@ class InferenceSession:
         device: str = "auto",
         *,
         providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
         **options: Unpack[SessionOptions],
     ) -> None:
         if providers is not None:
             if device != "auto":
-                raise TypeError("give either device or providers, not both")
-            device = device_for(providers)
+                raise InvalidType("give either device or providers, not both")
+            device, device_memory = choose(by_name(providers, provider_options))
+            options.setdefault("device_memory", device_memory)
         source, folder = native_source(path_or_bytes, options)
         self._session = _native.Session(source, folder, native_options(device, options))
         self._inputs = [Port(*port) for port in self._session.inputs()]
@@ -91,8 +75,11 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Gives the named outputs, or all of them for None, as NumPy arrays, lists and dicts."""
-        feeds = input_feed if type(input_feed) is dict else dict(input_feed)
-        return self._session.run(output_names, feeds, run_options)
+        try:
+            feeds = input_feed if type(input_feed) is dict else dict(input_feed)
+            return self._session.run(output_names, feeds, run_options)
+        except Exception as error:
+            raise_as_own(error)
 
     def enqueue(
         self,
@@ -108,8 +95,11 @@ class InferenceSession:
         `outputs` holds CUDA tensors to write into, by name; one may also be an input. `strict`
         refuses a plan that would block.
         """
-        buffers = dict(outputs or {})
-        return self._session.enqueue(dict(input_feed), stream, buffers, strict, run_options)
+        try:
+            buffers = dict(outputs or {})
+            return self._session.enqueue(dict(input_feed), stream, buffers, strict, run_options)
+        except Exception as error:
+            raise_as_own(error)
 
     def warm_up(
         self, shapes: Mapping[str, Sequence[int]] | None = None, concurrency: int = 1
@@ -142,6 +132,7 @@ class InferenceSession:
         self._session.trim()
 
 
+@own_errors
 def plan(
     model: ModelSource,
     input_feed: Mapping[str, Any] | None = None,

@@ -10,6 +10,7 @@ import onnx
 from onnx.backend import base
 
 from . import InferenceSession, InvalidArgument, InvalidModel, SessionOptions, gpu_count
+from ._errors import own_errors
 
 
 class WinnowRep(base.BackendRep):
@@ -18,6 +19,7 @@ class WinnowRep(base.BackendRep):
         self._inputs = [port.name for port in session.get_inputs()]
         self._outputs = base.namedtupledict("Outputs", [p.name for p in session.get_outputs()])
 
+    @own_errors
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a dict, a list in the order of the model's inputs, or its only input."""
         if not isinstance(inputs, Mapping):
@@ -32,6 +34,7 @@ class WinnowRep(base.BackendRep):
 
 class WinnowBackend(base.Backend):
     @classmethod
+    @own_errors
     def supports_device(cls, device: str) -> bool:
         cuda = re.fullmatch(r"CUDA(?::(\d+))?", device.upper())
         return int(cuda[1] or 0) < gpu_count() if cuda else device.upper() == "CPU"
@@ -45,6 +48,7 @@ class WinnowBackend(base.Backend):
         return cls.supports_device(device)
 
     @classmethod
+    @own_errors
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> WinnowRep:
         # ONNX's runner passes its own arguments, such as tolerances, along with the backend's.
         options: Any = {
@@ -53,6 +57,7 @@ class WinnowBackend(base.Backend):
         return WinnowRep(InferenceSession(model, device.lower(), **options))
 
     @classmethod
+    @own_errors
     def run_node(
         cls,
         node: onnx.NodeProto,

@@ -8,9 +8,9 @@ from typing import Any
 
 import onnxruntime
 
-from ._errors import DeviceError, InvalidArgument
+from ._errors import DeviceError, InvalidArgument, MissingDependency, own_errors
 from ._options import ModelSource, native_source
-from ._session import CPU_PROVIDER, CUDA_PROVIDER, Provider
+from ._providers import CPU_PROVIDER, CUDA_PROVIDER, Provider, by_name
 
 __all__ = ["PROVIDER", "ep_device", "library_path", "session"]
 
@@ -23,10 +23,11 @@ def library_path() -> str:
     """The plugin, for `onnxruntime.register_execution_provider_library`."""
     path = Path(__file__).parent / "lib/libwinnow_ort.so"
     if not path.exists():
-        raise FileNotFoundError(f"there is no {path}: winnow was built with WINNOW_ORT off")
+        raise MissingDependency(f"there is no {path}: winnow was built with WINNOW_ORT off")
     return str(path)
 
 
+@own_errors
 def ep_device(device: str = "auto") -> Any:
     """Registers the plugin if need be, and gives its `onnxruntime.OrtEpDevice` for `device`.
 
@@ -46,6 +47,7 @@ def ep_device(device: str = "auto") -> Any:
     return offered[name]
 
 
+@own_errors
 def session(
     model: ModelSource,
     sess_options: Any = None,
@@ -79,7 +81,7 @@ def session(
         "device_memory": device_memory,
     }
     options.add_provider_for_devices([chosen], {key: str(value) for key, value in own.items()})
-    others = dict((entry, {}) if isinstance(entry, str) else entry for entry in providers)
+    others = by_name(providers)
     others.setdefault(CPU_PROVIDER, {})  # Or it warns that nodes were left to that one.
     for name, settings in others.items():
         options.add_provider(name, {key: str(value) for key, value in settings.items()})
@@ -90,6 +92,8 @@ def session(
 
 def _offered() -> dict[str, Any]:
     if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 24):
-        raise ImportError(f"winnow needs ONNX Runtime 1.24 or later, not {onnxruntime.__version__}")
+        raise MissingDependency(
+            f"winnow needs ONNX Runtime 1.24 or later, not {onnxruntime.__version__}"
+        )
     devices = onnxruntime.get_ep_devices()
     return {each.ep_metadata["device"]: each for each in devices if each.ep_name == PROVIDER}

@@ -19,6 +19,7 @@ import programs
 import pytest
 import winnow
 from programs import execute, parse_model, write_model
+from winnow._providers import by_name, choose
 
 TOP = """g (float[batch, 4] x) => (float[batch, 2] best, int64[batch, 2] where) <int64[1] k = {2}>
     { best, where = TopK(x, k) }"""
@@ -72,7 +73,7 @@ def test_ports_read_as_in_onnx_runtime():
         map(string, float) e, float[1] w) => (float[batch, ?, 3] y) <float[1] w = {1}>
         { y = Add(a, w) }""").SerializeToString()
     ours, peer = (
-        winnow.InferenceSession(model, overridable=["w"]),
+        winnow.InferenceSession(model),
         onnxruntime.InferenceSession(model),
     )
     for ports in ("get_inputs", "get_outputs", "get_overridable_initializers"):
@@ -86,14 +87,35 @@ def test_providers_choose_the_device():
     session = winnow.InferenceSession(parse_model(TOP), providers=["CPUExecutionProvider"])
     assert (session.device, session.device_name) == ("cpu", "CPU")
     assert session.get_providers() == ["CPUExecutionProvider"]
-    with pytest.raises(winnow.InvalidArgument, match="Tensorrt"):
-        winnow.InferenceSession(parse_model(TOP), providers=["TensorrtExecutionProvider"])
-    with pytest.raises(winnow.DeviceError):
-        cuda = ("CUDAExecutionProvider", {"device_id": 99})
-        winnow.InferenceSession(parse_model(TOP), providers=[cuda])
-    with pytest.raises(winnow.InvalidArgument, match="gpu_mem_limit"):
-        cuda = ("CUDAExecutionProvider", {"gpu_mem_limit": 1})
-        winnow.InferenceSession(parse_model(TOP), providers=[cuda])
+    assert winnow.InferenceSession(parse_model(TOP), providers=[]).run(None, {"x": X})
+
+
+def test_a_provider_that_is_not_available_is_passed_over_with_a_warning(monkeypatch):
+    monkeypatch.setattr(winnow._native, "gpu_count", lambda: 0)
+    cuda = ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "DEFAULT"})
+    with pytest.warns(UserWarning) as warned:
+        session = winnow.InferenceSession(parse_model(TOP), providers=["CUDAProvider", cuda])
+    assert [str(each.message) for each in warned] == [
+        "CUDAProvider is not available: winnow has no such provider",
+        "CUDAExecutionProvider is not available: there is no GPU",
+    ]
+    assert warned[0].filename == __file__
+    assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+@pytest.mark.parametrize(
+    ("providers", "options", "chosen"),
+    [
+        (["Tensorrt", "CUDA", "CPU"], None, ("auto", 0)),
+        (["CPU", "CUDA"], None, ("cpu", 0)),
+        (["CUDA"], [{"gpu_mem_limit": str(2**64 - 1)}], ("cuda:0", 0)),
+        (["Tensorrt", "CUDA"], [{"device_id": "1"}, {"gpu_mem_limit": 64}], ("cuda:1", 64)),
+    ],
+)
+def test_providers_choose_a_gpu_and_its_limit(monkeypatch, providers, options, chosen):
+    monkeypatch.setattr(winnow._native, "gpu_count", lambda: 2)
+    listed = by_name([f"{name}ExecutionProvider" for name in providers], options)
+    assert choose(listed) == chosen
 
 
 def test_bad_options_are_named():
@@ -232,7 +254,7 @@ def test_the_stub_lists_what_the_extension_has():
 
 @pytest.mark.parametrize("step", [1, -1])
 def test_it_imports_beside_its_peers_in_either_order(step):
-    peers = [name for name in ("onnx", "onnxruntime", "torch") if importlib.util.find_spec(name)]
+    peers = ["onnx", "onnxruntime", *["torch"] * bool(importlib.util.find_spec("torch"))]
     script = f"""import {", ".join(["winnow", *peers][::step])}, numpy, onnx.parser
 model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 18]> {TOP}''')
 onnx.checker.check_model(model, full_check=True)

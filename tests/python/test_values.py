@@ -94,6 +94,18 @@ def test_python_values_take_the_declared_type():
     assert echo("uint8[0]", []).dtype == np.uint8
     assert echo("bfloat16", 1.5) == 1.5
     assert echo("int32", np.int32(4)).shape == ()
+    assert echo("int32[1, 2]", [np.array([-(2**31), 5])]).tolist() == [[-(2**31), 5]]
+    assert echo("uint64[2]", [1, 2**64 - 1]).tolist() == [1, 2**64 - 1]
+    assert echo("int4[2]", [-8, 7]).tolist() == [-8, 7]
+    assert echo("double", 2**70) == 2.0**70
+
+
+def test_a_builders_large_integers_stay_whole():
+    graph = winnow.GraphBuilder(18)
+    model = graph.build(y=graph.identity(graph.constant([1, 2**64 - 1])))
+    assert winnow.InferenceSession(model, "cpu").run(None, {})[0].tolist() == [1, 2**64 - 1]
+    with pytest.raises(winnow.InvalidArgument, match=f"no integer type holds -1 and {2**63}"):
+        graph.constant([-1, 2**63])
 
 
 @pytest.mark.parametrize(
@@ -102,6 +114,18 @@ def test_python_values_take_the_declared_type():
         ("int64[1]", [1.5], "does not hold values of type int64"),
         ("float[1]", ["1"], "does not hold values of type float"),
         ("uint8[1]", [300], "300"),
+        ("int32[1, 1]", [np.array([2**40 + 5])], str(2**40 + 5)),
+        ("int32[2]", (1, np.int64(-(2**31) - 1)), str(-(2**31) - 1)),
+        ("uint64[1]", [np.int8(-1)], "-1 is out of bounds"),
+        ("int64[2]", [1, 2**63], str(2**63)),
+        ("int64[1]", [2**70], str(2**70)),
+        ("uint8[1]", memoryview(np.int16([256])), "256"),
+        ("uint8[2]", range(255, 257), "256"),
+        ("int4[1]", [8], "8 is out of bounds"),
+        ("uint2", 4, "4 is out of bounds"),
+        ("int4[1]", [1.5], "does not hold values of type int4"),
+        ("float16[1]", [70000], "70000"),
+        ("seq(int8[1])", [[np.int16(128)]], "128"),
         ("float[2, 2]", [[1, 2], [3]], "inhomogeneous"),
         ("float[1]", np.ones(1), r"must be float\[1\], but is double\[1\]"),
         ("float[1]", np.zeros(1, "datetime64[s]"), "no element type"),
