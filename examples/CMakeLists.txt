@@ -16,7 +16,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 # httplib's own package file would also compile in TLS.
 find_path(WINNOW_HTTPLIB_HEADERS httplib.h REQUIRED)
-add_executable(example_server server/main.cc server/protocol.cc server/server.cc)
+add_executable(example_server
+  server/json_outline.cc server/main.cc server/protocol.cc server/server.cc)
 target_include_directories(example_server SYSTEM PRIVATE ${WINNOW_HTTPLIB_HEADERS})
 target_link_libraries(example_server PRIVATE
   CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json prometheus-cpp::core Threads::Threads)

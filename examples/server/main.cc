@@ -12,13 +12,17 @@ int main(int argc, char** argv) try {
   app.add_option("--host", settings.host, "The address to listen on");
   app.add_option("--port", settings.port, "0 takes a free one")->check(CLI::Range(0, 65535));
   app.add_option("--device", settings.session.device, "auto, cpu, cuda or cuda:N");
-  app.add_option("--threads", settings.session.threads, "For CPU kernels; 0 is one for each core");
+  app.add_option("--threads", settings.session.threads,
+                 "For CPU kernels; 0 is one for each usable core");
+  app.add_flag("--map-weights", settings.session.map_weights,
+               "Map external weights; changing their file meanwhile can then crash the server");
   app.add_option("--workers", settings.workers, "Runs at once")->check(CLI::Range(1, 1024));
   app.add_option("--queue", settings.queue, "Requests that may wait")->check(CLI::Range(0, 4096));
   app.add_option("--max-body", settings.max_body_bytes, "Of a request, such as 8MiB")
       ->transform(CLI::AsSizeValue(false).description(""))
       ->check(CLI::PositiveNumber.description(""));
-  app.add_option("--timeout", settings.timeout_seconds, "Seconds for a request's wait and run")
+  app.add_option("--timeout", settings.timeout_seconds,
+                 "Seconds for a request's upload, wait and run")
       ->check(CLI::Range(0.001, 1e6));
   CLI11_PARSE(app, argc, argv);
 

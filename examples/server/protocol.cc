@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "json_outline.h"
+
 namespace server {
 namespace {
 
@@ -35,23 +37,83 @@ std::optional<T> element_from(const json& value) {
   return std::nullopt;
 }
 
-template <typename T>
-void read_json(const std::vector<const json*>& values, Tensor& tensor) {
-  const std::span<T> elements = tensor.mutable_values<T>();
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    std::optional<T> element = element_from<T>(*values[i]);
-    if (!element) refuse("element {} does not fit its datatype", i);
-    elements[i] = std::move(*element);
+// The parser's messages quote all that it has read since the last value.
+constexpr std::size_t kLongestMessage = 300;
+
+// Names the part of a message that an error concerns.
+void within(const std::string& part, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const json::exception& error) {
+    refuse("{}: {:.{}}", part, error.what(), kLongestMessage);
+  } catch (winnow::Error& error) {
+    error.add_context(part);
+    throw;
   }
 }
 
+// Hands over the elements of a list, flat or nested, as the parser meets them.
+class ListReader final : public nlohmann::json_sax<json> {
+ public:
+  ListReader(std::size_t max_depth, std::function<bool(const json&, int64_t)> store)
+      : max_depth_(max_depth), store_(std::move(store)) {}
+
+  // Gives the number of elements.
+  int64_t read(std::string_view list) {
+    if (!json::sax_parse(list, this)) refuse("element {} does not fit its datatype", count_);
+    return count_;
+  }
+
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
+  bool start_array(std::size_t /*size*/) override { return ++depth_ <= max_depth_; }
+  bool end_array() override { return depth_-- > 0; }
+  bool null() override { return false; }
+  bool binary(json::binary_t& /*value*/) override { return false; }
+  bool start_object(std::size_t /*size*/) override { return false; }
+  bool key(std::string& /*name*/) override { return false; }
+  bool end_object() override { return false; }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const json::exception& error) override {
+    refuse("in its data: {:.{}}", error.what(), kLongestMessage);
+  }
+
+ private:
+  bool add(const json& value) { return store_(value, count_) && ++count_ > 0; }
+
+  std::size_t max_depth_;
+  std::function<bool(const json&, int64_t)> store_;
+  std::size_t depth_ = 0;
+  int64_t count_ = 0;
+};
+
 template <typename T>
-void write_json(const Tensor& tensor, json::array_t& values) {
-  for (const T& element : tensor.values<T>()) {
-    if constexpr (std::is_floating_point_v<T>) {
-      if (!std::isfinite(element)) refuse("JSON cannot hold {}: ask for binary data", element);
+bool read_json(const json& value, void* elements, int64_t position) {
+  std::optional<T> element = element_from<T>(value);
+  if (element) static_cast<T*>(elements)[position] = std::move(*element);
+  return element.has_value();
+}
+
+// A piece at a time, since JSON values take several times the memory of their text.
+template <typename T>
+void write_json(const Tensor& tensor, std::string& text) {
+  constexpr std::size_t kPiece = 4096;
+  const std::span<const T> elements = tensor.values<T>();
+  for (std::size_t start = 0; start < elements.size(); start += kPiece) {
+    json piece = json::array();
+    for (const T& element : elements.subspan(start, std::min(kPiece, elements.size() - start))) {
+      if constexpr (std::is_floating_point_v<T>) {
+        if (!std::isfinite(element)) refuse("JSON cannot hold {}: ask for binary data", element);
+      }
+      piece.emplace_back(element);
     }
-    values.emplace_back(element);
+    std::string list;
+    within("a string that is not UTF-8 needs binary data", [&] { list = piece.dump(); });
+    text.append(start > 0 ? "," : "").append(list, 1, list.size() - 2);
   }
 }
 
@@ -60,8 +122,8 @@ struct Datatype {
   DType type;
 
   // Null for the types that travel only as binary data.
-  void (*read)(const std::vector<const json*>&, Tensor&) = nullptr;
-  void (*write)(const Tensor&, json::array_t&) = nullptr;
+  bool (*read)(const json&, void*, int64_t) = nullptr;
+  void (*write)(const Tensor&, std::string&) = nullptr;
 };
 
 template <typename T>
@@ -100,19 +162,15 @@ const Datatype& datatype_of(DType type) {
   return *found;
 }
 
-// Names the part of a message that an error concerns.
-void within(const std::string& part, const std::function<void()>& body) {
-  try {
-    body();
-  } catch (const json::exception& error) {
-    refuse("{}: {}", part, error.what());
-  } catch (winnow::Error& error) {
-    error.add_context(part);
-    throw;
-  }
+// Clients in many languages write null for an optional field that is not set.
+void drop_null_fields(json& value) {
+  if (value.is_object())
+    std::erase_if(value.get_ref<json::object_t&>(),
+                  [](const auto& field) { return field.second.is_null(); });
+  if (value.is_structured())
+    for (json& item : value) drop_null_fields(item);
 }
 
-// These give references, since copying JSON recurses as deep as the sender nested it.
 const json::array_t& list_at(const json& object, const char* key) {
   if (!object.at(key).is_array()) refuse("'{}' must be a list", key);
   return object.at(key).get_ref<const json::array_t&>();
@@ -132,28 +190,31 @@ int64_t size_from(const json& value) {
   return *size;
 }
 
-// Data may be flat, or nested as its shape is.
-void flatten(const json::array_t& list, std::size_t depth_left, std::vector<const json*>& values) {
-  for (const json& item : list) {
-    if (item.is_array() && depth_left > 1) {
-      flatten(item.get_ref<const json::array_t&>(), depth_left - 1, values);
-    } else {
-      values.push_back(&item);
-    }
-  }
+std::string_view cut_list_at(const json& input, const char* key, const JsonOutline& outline) {
+  return outline.lists.at(list_at(input, key).at(0).get<std::size_t>());
 }
 
-// Here and below, sizes are compared first, so that a short request cannot claim much memory.
-Tensor tensor_from_json(const Datatype& type, const winnow::Extents& shape,
-                        const json::array_t& data) {
+winnow::Extents shape_from(std::string_view list) {
+  winnow::Extents shape;
+  ListReader(1, [&](const json& length, int64_t axis) {
+    if (axis == winnow::Limits().rank) refuse("a shape has at most {} axes", axis);
+    shape.push_back(size_from(length));
+    return true;
+  }).read(list);
+  return shape;
+}
+
+// Here and below, the shape alone sizes nothing, so that a short request cannot claim much memory.
+Tensor tensor_from_json(const Datatype& type, const winnow::Extents& shape, std::string_view list) {
   if (type.read == nullptr) refuse("{} must be sent as binary data", type.name);
-  std::vector<const json*> values;
-  flatten(data, std::min<std::size_t>(shape.size(), winnow::Limits().rank), values);
-  if (std::ssize(values) != winnow::element_count(shape))
-    refuse("{} values do not fit shape {}", values.size(), winnow::to_string(shape));
-  Tensor tensor(type.type, shape);
-  type.read(values, tensor);
-  return tensor;
+  const int64_t expected = winnow::element_count(shape);
+  Tensor flat(type.type, {expected <= std::ssize(list) / 2 ? expected : 0});
+  const int64_t count =
+      ListReader(std::max<std::size_t>(shape.size(), 1), [&](const json& value, int64_t position) {
+        return position >= flat.size() || type.read(value, flat.mutable_data(), position);
+      }).read(list);
+  if (count != expected) refuse("{} values do not fit shape {}", count, winnow::to_string(shape));
+  return flat.view(shape);
 }
 
 std::string_view take(std::string_view& bytes, std::size_t count) {
@@ -197,13 +258,12 @@ void append_binary(const Tensor& tensor, std::string& bytes) {
   }
 }
 
-Tensor parse_input(const json& input, std::string_view& binary) {
+Tensor parse_input(const json& input, const JsonOutline& outline, std::string_view& binary) {
   const Datatype& type = datatype_named(input.at("datatype").get<std::string>());
-  winnow::Extents shape;
-  for (const json& length : list_at(input, "shape")) shape.push_back(size_from(length));
+  const winnow::Extents shape = shape_from(cut_list_at(input, "shape", outline));
   const json& parameters = parameters_of(input);
   if (!parameters.contains("binary_data_size"))
-    return tensor_from_json(type, shape, list_at(input, "data"));
+    return tensor_from_json(type, shape, cut_list_at(input, "data", outline));
   return tensor_from_binary(type.type, shape,
                             take(binary, size_from(parameters.at("binary_data_size"))));
 }
@@ -228,6 +288,13 @@ std::vector<InferRequest::Output> parse_outputs(const json& request,
   return outputs;
 }
 
+// An object without its closing brace, for more fields to follow.
+std::string left_open(const json& object) {
+  std::string text = object.dump();
+  text.pop_back();
+  return text;
+}
+
 json describe_ports(const std::vector<winnow::PortInfo>& ports) {
   json described = json::array();
   for (const auto& port : ports) {
@@ -248,17 +315,20 @@ json describe_ports(const std::vector<winnow::PortInfo>& ports) {
 
 }  // namespace
 
-InferRequest parse_request(const Message& message, const winnow::Session& session) {
+InferRequest parse_request(Message message, const winnow::Session& session) {
   InferRequest parsed;
   within("the request", [&] {
     std::string_view binary = message.body;
-    const json request = json::parse(take(binary, message.json_bytes.value_or(binary.size())));
+    const std::size_t json_bytes = take(binary, message.json_bytes.value_or(binary.size())).size();
+    const JsonOutline outline = outline_of({message.body.data(), json_bytes});
+    json request = json::parse(outline.text);
+    drop_null_fields(request);
     parsed.id = request.value("id", "");
     parsed.outputs = parse_outputs(request, session.outputs());
     for (const json& input : list_at(request, "inputs")) {
       const auto name = input.at("name").get<std::string>();
       within("input '" + name + "'",
-             [&] { parsed.inputs.push_back({name, parse_input(input, binary)}); });
+             [&] { parsed.inputs.push_back({name, parse_input(input, outline, binary)}); });
     }
     if (!binary.empty()) refuse("{} bytes follow the last input", binary.size());
   });
@@ -267,29 +337,31 @@ InferRequest parse_request(const Message& message, const winnow::Session& sessio
 
 Message format_response(const std::string& model, const winnow::Session& session,
                         const InferRequest& request, const std::vector<winnow::Value>& results) {
-  json response = {
-      {"model_name", model}, {"model_version", kModelVersion}, {"outputs", json::array()}};
-  if (!request.id.empty()) response["id"] = request.id;
+  json head = {{"model_name", model}, {"model_version", kModelVersion}};
+  if (!request.id.empty()) head["id"] = request.id;
+  Message message{left_open(head) + R"(,"outputs":[)"};
+  std::string& text = message.body;
   std::string binary;
   for (const InferRequest::Output& wanted : request.outputs) {
     const std::string& name = session.outputs()[wanted.position].name;
+    if (&wanted != &request.outputs.front()) text += ',';
     within("output '" + name + "'", [&] {
       const Tensor& tensor = results[wanted.position].tensor();
       const Datatype& type = datatype_of(tensor.type());
-      json output = {{"name", name}, {"datatype", type.name}, {"shape", tensor.extents()}};
+      text += left_open({{"name", name}, {"datatype", type.name}, {"shape", tensor.extents()}});
       if (wanted.binary) {
         const std::size_t start = binary.size();
         append_binary(tensor, binary);
-        output["parameters"]["binary_data_size"] = binary.size() - start;
+        text += fmt::format(R"(,"parameters":{{"binary_data_size":{}}}}})", binary.size() - start);
       } else {
         if (type.write == nullptr) refuse("JSON cannot hold {}: ask for binary data", type.name);
-        type.write(tensor, (output["data"] = json::array()).get_ref<json::array_t&>());
+        text += R"(,"data":[)";
+        type.write(tensor, text);
+        text += "]}";
       }
-      response["outputs"].push_back(std::move(output));
     });
   }
-  Message message;
-  within("a string output needs binary data", [&] { message.body = response.dump(); });
+  text += "]}";
   if (std::ranges::any_of(request.outputs, &InferRequest::Output::binary))
     message.json_bytes = message.body.size();
   message.body += binary;

@@ -28,7 +28,7 @@ struct InferRequest {
   std::vector<Output> outputs;
 };
 
-InferRequest parse_request(const Message& message, const winnow::Session& session);
+InferRequest parse_request(Message message, const winnow::Session& session);
 
 Message format_response(const std::string& model, const winnow::Session& session,
                         const InferRequest& request, const std::vector<winnow::Value>& results);

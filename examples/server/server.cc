@@ -1,14 +1,13 @@
 #include "server.h"
 
-#define CPPHTTPLIB_LISTEN_BACKLOG 1024  // The default, 5, drops a burst of connections.
 #include <fmt/format.h>
-#include <httplib.h>
 
 #include <charconv>
 #include <csignal>
 #include <filesystem>
 #include <thread>
 
+#include "http_server.h"
 #include "metrics.h"
 #include "places.h"
 #include "protocol.h"
@@ -18,7 +17,6 @@ namespace {
 
 using httplib::Request;
 using httplib::Response;
-using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr const char* kJson = "application/json";
@@ -26,6 +24,10 @@ constexpr const char* kJsonBytesHeader = "Inference-Header-Content-Length";
 
 // Each connection takes a thread. These answer probes and refusals while the queue is full.
 constexpr int kSpareThreads = 32;
+
+Clock::duration timeout_of(const Settings& settings) {
+  return duration_cast<Clock::duration>(Seconds(settings.timeout_seconds));
+}
 
 struct Refusal : std::runtime_error {
   Refusal(int code, const std::string& message) : std::runtime_error(message), status(code) {}
@@ -130,16 +132,16 @@ class Service {
   void infer(const Model& model, const Request& request, Response& response,
              const httplib::ContentReader& reader) {
     expect_ready();
-    const auto deadline =
-        Clock::now() + duration_cast<Clock::duration>(Seconds(settings_.timeout_seconds));
+    const auto deadline = Clock::now() + timeout_of(settings_);
     // Before the body is read, so that the queue's length bounds the bodies in memory too.
-    const Places::Place place = admitted_.take();
+    Places::Place place = admitted_.take();
     if (!place) throw Refusal(503, "the queue is full");
-    const Message message = read_message(request, response, reader, deadline);
+    HttpServer::connection().admit(std::move(place), deadline);
+    Message message = read_message(request, response, reader);
 
     const Places::Place worker = running_.take(deadline);
     if (!worker) throw Refusal(504, "the request passed its deadline in the queue");
-    const InferRequest parsed = parse_request(message, model.session);
+    const InferRequest parsed = parse_request(std::move(message), model.session);
     Message answer = format_response(model.name, model.session, parsed,
                                      model.session.run(parsed.inputs, {.deadline = deadline}));
     if (answer.json_bytes)
@@ -150,13 +152,16 @@ class Service {
   }
 
   Message read_message(const Request& request, const Response& response,
-                       const httplib::ContentReader& reader, Clock::time_point deadline) const {
+                       const httplib::ContentReader& reader) const {
     if (request.is_multipart_form_data()) throw Refusal(415, "the body must not be a form");
     Message message;
+    message.body.reserve(std::min<std::size_t>(request.get_header_value_u64("Content-Length"),
+                                               settings_.max_body_bytes));
     const bool complete = reader([&](const char* data, std::size_t size) {
       message.body.append(data, size);
-      return Clock::now() < deadline;
+      return true;
     });
+    if (HttpServer::connection().timed_out()) throw Refusal(408, "the body came too slowly");
     if (!complete) throw Refusal(std::max(response.status, 400), "the body could not be read");
     if (request.has_header(kJsonBytesHeader)) {
       const std::string text = request.get_header_value(kJsonBytesHeader);
@@ -185,8 +190,6 @@ class Service {
 };
 
 void configure(httplib::Server& http, const Settings& settings) {
-  const int threads = settings.workers + settings.queue + kSpareThreads;
-  http.new_task_queue = [threads] { return new httplib::ThreadPool(threads, threads, threads); };
   http.set_payload_max_length(settings.max_body_bytes).set_tcp_nodelay(true);
   // The default, SO_REUSEPORT, would let a second server share the port unnoticed.
   http.set_socket_options(
@@ -201,6 +204,7 @@ void configure(httplib::Server& http, const Settings& settings) {
   // The errors that httplib finds by itself have no body yet.
   http.set_error_handler([limit = settings.max_body_bytes](const Request&, Response& response) {
     if (!response.body.empty()) return;
+    if (HttpServer::connection().timed_out()) response.status = 408;
     response.set_content(
         error_body(response.status == 413
                        ? fmt::format("the body passes the limit of {} bytes", limit)
@@ -228,7 +232,7 @@ void serve(const Settings& settings) {
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
 
   Service service(settings);
-  httplib::Server http;
+  HttpServer http(settings.workers + settings.queue + kSpareThreads, timeout_of(settings));
   configure(http, settings);
   service.add_routes(http);
   fmt::print("listening on http://{}:{}\n", settings.host, bind_port(http, settings));

@@ -6,8 +6,10 @@ import json
 import re
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -189,6 +191,29 @@ def test_binary_and_json_tensors_mix_and_data_may_be_nested(server):
     assert json.loads(body)["outputs"][0]["data"] == BOXES[0, 1:].ravel().tolist()
 
 
+def test_json_may_be_indented_sorted_and_long_and_hold_brackets_in_strings(server):
+    words = ['"]', "[\\", "a\nb", "{"] * 3000
+    x = {"name": "x", "datatype": "BYTES", "shape": [len(words)], "data": words}
+    body = json.dumps({"inputs": [x], "id": '[[["  '}, indent="\t", sort_keys=True)
+    answer = json.loads(server.request("POST", "/v2/models/string/infer", body)[1])
+    assert (answer["id"], answer["outputs"][0]["data"]) == ('[[["  ', words)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"id": None, "parameters": None, "outputs": None},
+        {"parameters": {"binary_data_output": None, "classification": None}},
+        {"outputs": [{"name": "y", "parameters": None}]},
+        {"outputs": [{"name": "y", "parameters": {"binary_data": None}}]},
+    ],
+)
+@pytest.mark.parametrize("parameters", [None, {"binary_data_size": None}])
+def test_null_counts_as_absent(server, fields, parameters):
+    body = json.dumps(json.loads(pick_request(parameters=parameters)) | fields)
+    assert json.loads(server.request("POST", PICK, body)[1])["outputs"][0]["data"] == [6]
+
+
 def test_what_json_cannot_hold_needs_binary_data(server):
     for model, x, output in [
         ("pick", {"x": np.float32([0]), "i": np.int64([0])}, "logs"),
@@ -222,6 +247,12 @@ def test_what_json_cannot_hold_needs_binary_data(server):
         (pick_request(datatype="UINT8", data=[-1]), "element 0"),
         (pick_request(datatype="FP32", data=[1e39]), "element 0"),
         (pick_request().replace(b"[1]}", b"[" * 50000 + b"]" * 50000 + b"}"), "element 0"),
+        (pick_request(data=[None]), "element 0"),
+        (pick_request(data=[1, 1]), "2 values do not fit"),
+        (pick_request(data=None), "'data' not found"),
+        (pick_request().replace(b"[1]}", b"[1 1]}"), "parse error"),
+        (pick_request(shape=[1] * 33), "at most 32 axes"),
+        (b'{"a":' * 33, "nests deeper"),
         (pick_request(data=[2]), "look_up"),
         (pick_request(parameters={"binary_data_size": 8}), "8 bytes are needed"),
         (pick_request(parameters={"shared_memory_region": "r"}), "not supported"),
@@ -280,6 +311,104 @@ def test_limits_on_the_body_and_on_memory(server):
     assert refusal_of(lambda: echo(1 << 20)) == (413, "the body passes the limit of 1048576 bytes")
     huge = tensors(shape=np.int64([1 << 50]))
     assert refusal_of(lambda: server.new_client().infer("fill", huge))[0] == 413
+
+
+BODY_BYTES = 4_000_000
+
+
+def with_data(data, count):
+    return pick_request(data="DATA", shape=[count]).replace(b'"DATA"', data)
+
+
+@pytest.mark.parametrize(
+    ("make", "status"),
+    [
+        (lambda n: b"[" * n, 400),
+        (lambda n: b'{"inputs": [' + b"{}," * (n // 3) + b"{}]}", 413),
+        (lambda n: with_data(b"[" + b"\n" * n + b"x]", 1), 400),
+        (lambda n: with_data(b"[" + b"1," * (n // 2) + b"1]", n // 2 + 1), 200),
+    ],
+    ids=["nested", "objects", "blank", "valid"],
+)
+def test_a_body_takes_a_small_multiple_of_its_size(models, make, status):
+    def peak():
+        report = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", report)[1]) * 1024
+
+    with serving(models["pick"], "--device", "cpu", "--timeout", 300) as server:
+        server.request("POST", PICK, pick_request())
+        before = peak()
+        assert server.request("POST", PICK, make(BODY_BYTES))[0] == status
+        assert peak() - before < 12 * BODY_BYTES
+
+
+@contextlib.contextmanager
+def slow_clients(server, count, start):
+    """Each sends `start`, and then a byte at a time."""
+
+    def drip():
+        while not done.wait(0.1):
+            for client in clients:
+                with contextlib.suppress(OSError):
+                    client.send(b"a")
+
+    clients = [socket.create_connection((LOOPBACK, server.port), 60) for _ in range(count)]
+    for client in clients:
+        with contextlib.suppress(OSError):
+            client.sendall(start)
+    done, dripper = threading.Event(), threading.Thread(target=drip)
+    dripper.start()
+    try:
+        yield clients
+    finally:
+        done.set()
+        dripper.join()
+        for client in clients:
+            client.close()
+
+
+SLOW_HEADER = b"GET /v2 HTTP/1.1\r\nX: "
+SLOW_BODY = f"POST {PICK} HTTP/1.1\r\nContent-Length: 100000\r\n\r\n".encode()
+
+
+@pytest.mark.parametrize("start", [SLOW_HEADER, SLOW_BODY], ids=["header", "body"])
+def test_a_slow_request_gets_408_at_the_timeout(models, start):
+    with (
+        serving(models["pick"], "--device", "cpu", "--timeout", 0.5) as server,
+        slow_clients(server, 1, start) as (client,),
+    ):
+        assert client.recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize("start", [b"", SLOW_HEADER, SLOW_BODY], ids=["line", "header", "body"])
+def test_more_slow_clients_than_threads_leave_the_probe_answered(models, start):
+    arguments = [models["pick"], "--device", "cpu", "--workers", 1, "--queue", 1, "--timeout", 600]
+    with serving(*arguments) as server, slow_clients(server, 300, start):
+        started = time.monotonic()
+        assert server.request("GET", "/v2/health/live")[0] == 200
+        assert time.monotonic() - started < 5
+
+
+def test_slow_headers_do_not_hold_off_sigterm(models):
+    with (
+        serving(models["pick"], "--device", "cpu", "--timeout", 600) as server,
+        slow_clients(server, 3, SLOW_HEADER),
+    ):
+        assert server.client.is_server_live()
+        server.process.terminate()
+        assert server.process.wait(8) == 0
+
+
+def test_an_answer_that_is_not_read_holds_its_place_and_then_arrives_whole(models):
+    shape = {"name": "shape", "datatype": "INT64", "shape": [1], "data": [1 << 23]}
+    body = json.dumps({"inputs": [shape], "parameters": {"binary_data_output": True}})
+    with serving(models["fill"], "--device", "cpu", "--workers", 1, "--queue", 0) as server:
+        with contextlib.closing(server.connect()) as connection:
+            connection.request("POST", "/v2/models/fill/infer", body)
+            response = connection.getresponse()
+            assert server.request("POST", "/v2/models/fill/infer", body)[0] == 503
+            assert response.read().endswith(bytes(4 << 23))
+        assert server.request("POST", "/v2/models/fill/infer", body)[0] == 200
 
 
 def ask_concurrently(server, requests_each):
