@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ElementTree
 
 import numpy as np
 import pytest
-from programs import BIN, HAS_CUDA, ROOT, execute
+from programs import BIN, HAS_CUDA, NOT_FOR_CI, ROOT, execute
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 from driver import agreement, compare, native, peers, report, sweep, table, targets
@@ -55,7 +55,9 @@ def measure(spec, present):
 def test_each_peer_computes_what_winnow_does(name, gpu):
     roster = peers.gather_peers([name], Setting(gpu, threads=1, simulated=gpu))
     if name in roster.absent:
-        pytest.skip(roster.absent[name])
+        is_installed_for_tests = name in peers.ON_CPU and not gpu
+        assert not is_installed_for_tests, roster.absent[name]
+        pytest.skip(f"{NOT_FOR_CI} {roster.absent[name]}")
     rows = [measure(spec, roster.present) for spec in SMALL]
     assert [(row.family, row.dropped) for row in rows if row.dropped] == []
     assert any(name in row.peers for row in rows)

@@ -1,6 +1,7 @@
 """The contracts of run and test, and what all commands share: help, exit codes and bad input."""
 
 import re
+import os
 import resource
 import shlex
 import signal
@@ -14,7 +15,6 @@ from programs import (
     BIN,
     DEVICES,
     ROOT,
-    has_real_gpu,
     read_outputs,
     winnow,
     write_data,
@@ -197,10 +197,9 @@ def test_bad_usage(case, flags, part):
 
 @pytest.mark.parametrize("command", ["run", "bench", "test", "diff"])
 def test_a_missing_gpu_is_never_a_silent_fallback(case, command):
-    if has_real_gpu():
-        pytest.skip("there is a GPU")
     target = case if command == "test" else case / "model.onnx"
-    assert winnow(command, target, "--device", "cuda").returncode == 3
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    assert winnow(command, target, "--device", "cuda", env=hidden).returncode == 3
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -20,7 +20,7 @@ def run(*command, **variables):
 
 
 def test_without_a_gpu():
-    run(*CASES, CUDA_VISIBLE_DEVICES="")
+    run(*CASES, CUDA_VISIBLE_DEVICES="", WINNOW_NO_SKIPS="")
 
 
 @needs_cuda

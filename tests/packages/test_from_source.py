@@ -21,10 +21,10 @@ from package_checks import (
     run,
     write_project,
 )
-from programs import ROOT
+from programs import NOT_FOR_CI, ROOT
 
 pytestmark = pytest.mark.skipif(
-    os.environ.get("WINNOW_TEST_REBUILD") != "1", reason="set WINNOW_TEST_REBUILD=1 to rebuild"
+    os.environ.get("WINNOW_TEST_REBUILD") != "1", reason=f"{NOT_FOR_CI} set WINNOW_TEST_REBUILD=1 to rebuild"
 )
 HOURS = 2 * 3600
 

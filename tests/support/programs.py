@@ -12,8 +12,10 @@ from onnx import numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("WINNOW_BIN", ROOT / "build/bin"))
-HAS_CUDA = (BIN / "gpusim").exists()
+# From what the program links, so that a missing simulator fails the tests that need it.
+HAS_CUDA = b"libcudart" in subprocess.check_output(["ldd", BIN / "winnow"])
 DEVICES = ["cpu", "cuda"] if HAS_CUDA else ["cpu"]
+NOT_FOR_CI = "not for CI:"  # Starts the reason of a skip that WINNOW_NO_SKIPS allows.
 
 
 def execute(*command, timeout=900, **options):
