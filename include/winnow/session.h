@@ -30,10 +30,6 @@ struct SessionOptions {
 
   Limits limits;
 
-  // Maps external weights rather than reading them, so that processes share their memory. Their
-  // file must then stay as it is: a write changes answers, and truncation ends the process.
-  bool map_weights = false;
-
   // Initializers that runs may give a value for. They are not folded, and come last in inputs().
   std::vector<std::string> overridable;
 
@@ -63,6 +59,10 @@ struct SessionOptions {
 
   // Overrides of the tuning table, by name.
   std::map<std::string, std::int64_t> tuning;
+
+  // Maps external weights rather than reading them, so that processes share their memory. Their
+  // file must then stay as it is: a write changes answers, and truncation ends the process.
+  bool map_weights = false;
 };
 
 struct RunStats {

@@ -279,6 +279,11 @@ WINNOW_API const winnow_port* winnow_session_initializer_input(const winnow_sess
 WINNOW_API int winnow_session_device_index(const winnow_session* session);
 WINNOW_API const char* winnow_session_device_name(const winnow_session* session);
 
+// WINNOW_OK if requests can be joined along their first axis, as batching.h describes. Otherwise
+// WINNOW_INVALID_MODEL, with the reason and the node in `error`.
+WINNOW_API winnow_status winnow_session_check_batching(const winnow_session* session,
+                                                       winnow_error** error);
+
 // Does the work of the first runs with these shapes. Only names and extents are read.
 WINNOW_API winnow_status winnow_session_warm_up(const winnow_session* session,
                                                 const winnow_value* shapes, size_t count,
