@@ -8,11 +8,11 @@
 #include "cuda_kernels/indexing/gather.h"
 #include "cuda_kernels/launch.h"
 #include "cuda_kernels/primitives/divisor.h"
+#include "cuda_kernels/primitives/warp.cuh"
 
 namespace winnow::indexing {
 
 inline constexpr int kThreads = 256;
-inline constexpr unsigned kWholeWarp = ~0u;
 
 // In place of a row or an offset: there is no such item, or its index is out of range.
 template <typename Index>
@@ -201,13 +201,13 @@ struct UnitWalk {
   // Each of the warp's items is located by one lane, which hands its row to the others.
   template <int N, typename RowsOf>
   __device__ static void locate_once(const Index (&items)[N], RowsOf rows_of, Index (&rows)[N]) {
-    const Index first = __shfl_sync(kWholeWarp, items[0], 0);
-    const Index last = __shfl_sync(kWholeWarp, items[N - 1], kWarpSize - 1);
+    const Index first = __shfl_sync(kAllLanes, items[0], 0);
+    const Index last = __shfl_sync(kAllLanes, items[N - 1], kWarpSize - 1);
     const Index mine[] = {first + threadIdx.x % kWarpSize};
     Index row[] = {kNowhere<Index>};
     if (mine[0] <= last) rows_of(mine, row);
 #pragma unroll
-    for (int i = 0; i < N; ++i) rows[i] = __shfl_sync(kWholeWarp, row[0], int(items[i] - first));
+    for (int i = 0; i < N; ++i) rows[i] = __shfl_sync(kAllLanes, row[0], int(items[i] - first));
   }
 };
 

@@ -6,26 +6,26 @@
 
 namespace winnow::indexing {
 
-// Float addition, on `kLanes` columns at once.
-template <typename T, int kLanes>
+// Float addition, on `kColumns` columns at once.
+template <typename T, int kColumns>
 struct Sum {
-  struct alignas(sizeof(T) * kLanes) Unit {
-    T lanes[kLanes];
+  struct alignas(sizeof(T) * kColumns) Unit {
+    T columns[kColumns];
   };
   static constexpr int kBatch = 4;  // Updates that a thread loads together.
-  static constexpr int kChainUnroll = kLanes == 1 ? 8 : 2;
+  static constexpr int kChainUnroll = kColumns == 1 ? 8 : 2;
 
   __device__ Unit operator()(Unit held, const Unit& update) const {
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i)
-      held.lanes[i] = T(Wide<T>(held.lanes[i]) + Wide<T>(update.lanes[i]));
+    for (int i = 0; i < kColumns; ++i)
+      held.columns[i] = T(Wide<T>(held.columns[i]) + Wide<T>(update.columns[i]));
     return held;
   }
 
   // A NaN stays a NaN, so this need not lengthen the chain.
   __device__ Unit finish(Unit sum) const {
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) sum.lanes[i] = with_canonical_nan(sum.lanes[i]);
+    for (int i = 0; i < kColumns; ++i) sum.columns[i] = with_canonical_nan(sum.columns[i]);
     return sum;
   }
 };
@@ -127,7 +127,7 @@ __device__ Unit unit_of_lane(const Unit& mine, int lane) {
   uint32_t words[ceil_div(sizeof(Unit), sizeof(uint32_t))] = {};
   memcpy(words, &mine, sizeof(Unit));
 #pragma unroll
-  for (uint32_t& word : words) word = __shfl_sync(kWholeWarp, word, lane);
+  for (uint32_t& word : words) word = __shfl_sync(kAllLanes, word, lane);
   Unit theirs;
   memcpy(&theirs, words, sizeof(Unit));
   return theirs;
@@ -200,14 +200,14 @@ class RunFolder {
     Unit value = target;
     Unit updates[kBatch];
     int taken = load_batch(place + lane, kWarpSize, row, column, updates);
-    while (__any_sync(kWholeWarp, taken > 0)) {
+    while (__any_sync(kAllLanes, taken > 0)) {
       place += kBatch * kWarpSize;
       Unit next[kBatch];
       const int next_taken = load_batch(place + lane, kWarpSize, row, column, next);
       // The batch shifts down, since an index that varies would move it out of registers.
 #pragma unroll 1
       for (int done = 0; done < kBatch; ++done) {
-        const int lanes = __popc(__ballot_sync(kWholeWarp, done < taken));
+        const int lanes = __popc(__ballot_sync(kAllLanes, done < taken));
 #pragma unroll Fold::kChainUnroll
         for (int from = 0; from < lanes; ++from)
           value = fold_(value, unit_of_lane(updates[0], from));

@@ -1,6 +1,7 @@
 // Scatters that sort their updates by row, and so can apply them in order.
 #include "core/dispatch.h"
 #include "cuda_kernels/indexing/scatter_fold.cuh"
+#include "cuda_kernels/primitives/bitonic_sort.cuh"
 #include "cuda_kernels/primitives/radix_sort.h"
 
 namespace winnow::indexing {
@@ -32,23 +33,6 @@ struct OwnedUpdates {
     return words[place] & ((1u << kOwnedItemBits) - 1);
   }
 };
-
-// A bitonic network whose comparisons all point one way, so that the count may be any number.
-__device__ void sort_words(uint64_t* words, uint32_t count) {
-  for (uint32_t half = 1; half < count; half *= 2) {
-    for (uint32_t stride = half; stride > 0; stride /= 2) {
-      for (uint32_t pair = threadIdx.x; pair < count; pair += kOwnerThreads) {
-        const uint32_t low = 2 * pair - (pair & (stride - 1));
-        const uint32_t high = low ^ (stride == half ? 2 * half - 1 : stride);
-        if (high >= count) continue;
-        const uint64_t a = words[low], b = words[high];
-        words[low] = ::min(a, b);
-        words[high] = ::max(a, b);
-      }
-      __syncthreads();
-    }
-  }
-}
 
 template <typename Unit>
 __device__ void copy_band(const uint8_t* data, uint64_t first_row, uint64_t rows,
@@ -111,7 +95,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
       __syncthreads();
       count = collected;
     }
-    sort_words(words, count);
+    sort_in_block(words, count);
     fold_runs(kind, OwnedUpdates{words, count}, share);
     __syncthreads();
   }

@@ -6,6 +6,7 @@
 
 #include "cuda_kernels/indexing/row_locator.cuh"
 #include "cuda_kernels/indexing/scatter.h"
+#include "cuda_kernels/layout/bytes.h"
 
 namespace winnow::indexing {
 
@@ -29,7 +30,7 @@ inline Dim data_bytes(const IndexPlan& plan) {
 
 // Copies the data in a launch of its own, which leaves a scatter in place.
 inline void copy_data_first(const IndexPlan& plan, ScatterBuffers& buffers, Recorder& recorder) {
-  if (!buffers.in_place()) recorder.copy(buffers.output, buffers.data, data_bytes(plan).capacity());
+  if (!buffers.in_place()) launch_copy(buffers.output, buffers.data, data_bytes(plan), recorder);
   buffers.data = buffers.output;
 }
 

@@ -4,75 +4,17 @@
 namespace winnow::indexing {
 namespace {
 
-// Finds each row's last update through a table of (row + 1, item) words that starts as zeros. It
-// is indexed by row where that is no larger, and is otherwise a hash table at most half full.
-struct Claims {
-  using Word = unsigned long long;
-
-  uint32_t slots = 0;
-  uint32_t item_bits = 0;
-  uint32_t hashed = 0;
-
-  __device__ void claim(Word* table, uint64_t row, uint64_t item) const {
-    const Word mine = word(row, item);
-    uint32_t slot = home(row);
-    for (; hashed; slot = next(slot)) {
-      const Word held = atomicCAS(table + slot, 0, mine);
-      if (held == 0) return;
-      if (same_row(held, mine)) break;
-    }
-    atomicMax(table + slot, mine);
-  }
-
-  // `held` is the word in the row's home slot.
-  __device__ bool has_won(const Word* table, Word held, uint64_t row, uint64_t item) const {
-    const Word mine = word(row, item);
-    for (uint32_t slot = home(row); !same_row(held, mine); held = table[slot]) slot = next(slot);
-    return held == mine;
-  }
-
-  __device__ uint32_t home(uint64_t row) const { return hashed ? bucket_of(row, slots) : row; }
-
- private:
-  __device__ Word word(uint64_t row, uint64_t item) const { return (row + 1) << item_bits | item; }
-  __device__ bool same_row(Word a, Word b) const { return (a ^ b) >> item_bits == 0; }
-  __device__ uint32_t next(uint32_t slot) const { return slot + 1 == slots ? 0 : slot + 1; }
-};
-
-template <typename Index>
-__global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
-    claim_rows(Run run, RowLocator<Index> locator, Claims claims, SideCopy copy, const void* data,
-               const void* indices, void* output, Claims::Word* table) {
-  for_each_item(run, locator, indices, [&](Index item, Index row) {
-    if (row != kNowhere<Index>) claims.claim(table, row, item);
-  });
-  copy.across_grid(run, data, output);
-}
-
-// The gather of rows, reversed. With no table, every update is written.
+// The gather of rows, reversed.
 template <typename Unit, typename Index>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<Unit, Index>)
-    write_rows(Run run, RowLocator<Index> locator, UnitWalk<Index> walk, Claims claims,
-               const Claims::Word* __restrict__ table, const void* indices,
+    write_rows(Run run, RowLocator<Index> locator, UnitWalk<Index> walk, const void* indices,
                const Unit* __restrict__ updates, Unit* __restrict__ output) {
   constexpr int kUnits = kUnitsPerThread<Unit>;
   const Index units = run.size(locator.items) * run.size(walk.row_units.size);
   if (units == 0) return locator.check_indices(run, indices);
-
-  const auto winning_rows = [&]<int N>(const Index(&items)[N], Index(&rows)[N]) {
-    locator.locate(run, indices, items, rows);
-    if (table == nullptr) return;
-    Claims::Word held[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      held[i] = rows[i] == kNowhere<Index> ? 0 : table[claims.home(rows[i])];
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      if (rows[i] != kNowhere<Index> && !claims.has_won(table, held[i], rows[i], items[i]))
-        rows[i] = kNowhere<Index>;
-  };
   walk.template for_each_share<kUnits>(
-      run, units, winning_rows, [&](Index first, const Index(&offsets)[kUnits]) {
+      run, units, [&](const auto& items, auto& rows) { locator.locate(run, indices, items, rows); },
+      [&](Index first, const Index(&offsets)[kUnits]) {
         Unit values[kUnits];
 #pragma unroll
         for (int i = 0; i < kUnits; ++i)
@@ -84,17 +26,86 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Unit, Index>)
       });
 }
 
-void launch_write_rows(const char* name, const IndexPlan& plan, const ScatterBuffers& buffers,
-                       Claims claims, DeviceRef table, Recorder& recorder) {
-  const RowLayout layout(plan, {buffers.updates, buffers.output}, recorder);
-  with_unit(layout.unit_bytes, [&]<typename Unit>() {
-    with_index(layout.narrow, [&]<typename Index>() {
-      recorder.launch(name, write_rows<Unit, Index>,
-                      grid_for(layout.work, kUnitsPerThread<Unit>, recorder), recorder.run(),
-                      RowLocator<Index>(plan, buffers.all_or_nothing), layout.walk<Index>(), claims,
-                      table, buffers.indices, buffers.updates, buffers.output);
-    });
+// Finds each row's last update through a table of (row + 1, item) words in zeroed scratch. It is
+// indexed by row where that is no larger, and is otherwise a hash table at most half full.
+struct Claims {
+  using Word = unsigned long long;
+
+  Dim slots;
+  uint32_t item_bits;
+  uint32_t hashed;
+
+  __device__ void claim(Word* table, uint32_t size, uint64_t row, uint64_t item) const {
+    const Word mine = (row + 1) << item_bits | item;
+    uint32_t slot = hashed ? bucket_of(row, size) : row;
+    for (; hashed; slot = slot + 1 == size ? 0 : slot + 1) {
+      const Word held = atomicCAS(table + slot, 0, mine);
+      if (held == 0) return;
+      if (row_of(held) == row) break;
+    }
+    atomicMax(table + slot, mine);
+  }
+
+  __device__ uint64_t row_of(Word word) const { return (word >> item_bits) - 1; }
+  __device__ uint64_t item_of(Word word) const { return word & ((Word{1} << item_bits) - 1); }
+};
+
+template <typename Index>
+__global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
+    claim_rows(Run run, RowLocator<Index> locator, Claims claims, SideCopy copy, const void* data,
+               const void* indices, void* output, Claims::Word* table) {
+  const uint32_t slots = run.size(claims.slots);
+  for_each_item(run, locator, indices, [&](Index item, Index row) {
+    if (row != kNowhere<Index>) claims.claim(table, slots, row, item);
   });
+  copy.across_grid(run, data, output);
+}
+
+// How the winners' rows are shared out among warps.
+template <typename Index>
+struct WinnerWalk {
+  Radix<Index> row_units;
+  int32_t slots_per_warp;  // At most kWarpSize: fewer where rows are wide.
+  int32_t all_or_nothing;
+};
+
+// Each slot of the table is read once, so its reader can clear it.
+template <typename Unit, typename Index>
+__global__ void __launch_bounds__(kThreads)
+    write_winners(Run run, Claims claims, WinnerWalk<Index> walk, Claims::Word* table,
+                  const Unit* __restrict__ updates, Unit* __restrict__ output) {
+  constexpr int kUnits = 4;
+  const uint64_t slots = run.size(claims.slots), share = walk.slots_per_warp;
+  const Index width = run.size(walk.row_units.size);
+  const Index units = walk.all_or_nothing && has_failed(run) ? 0 : share * width;
+  for (uint64_t first_slot = thread_in_grid<uint64_t>() / kWarpSize * share; first_slot < slots;
+       first_slot += threads_in_grid<uint64_t>() / kWarpSize * share) {
+    // Each lane takes a claim out of the table.
+    const uint64_t slot = first_slot + lane_id();
+    const Claims::Word held = lane_id() < share && slot < slots ? table[slot] : 0;
+    if (held != 0) table[slot] = 0;
+    if (!__any_sync(kAllLanes, held != 0)) continue;
+
+    // The warp moves those rows, laid end to end.
+    for (Index first = 0; first < units; first += kUnits * kWarpSize) {
+      Index numbers[kUnits], holders[kUnits], columns[kUnits], targets[kUnits];
+#pragma unroll
+      for (int i = 0; i < kUnits; ++i) numbers[i] = first + i * kWarpSize + lane_id();
+      walk.row_units.divide(run, numbers, holders, columns);
+      Unit values[kUnits] = {};
+#pragma unroll
+      for (int i = 0; i < kUnits; ++i) {
+        const Claims::Word winner = __shfl_sync(kAllLanes, held, int(holders[i] % kWarpSize));
+        targets[i] = kNowhere<Index>;
+        if (numbers[i] >= units || winner == 0) continue;
+        targets[i] = Index(claims.row_of(winner)) * width + columns[i];
+        values[i] = __ldg(updates + (Index(claims.item_of(winner)) * width + columns[i]));
+      }
+#pragma unroll
+      for (int i = 0; i < kUnits; ++i)
+        if (targets[i] != kNowhere<Index>) output[targets[i]] = values[i];
+    }
+  }
 }
 
 constexpr int kTileThreads = 1024;
@@ -177,7 +188,15 @@ __global__ void __launch_bounds__(kTileThreads)
 
 void scatter_distinct(const IndexPlan& plan, ScatterBuffers buffers, Recorder& recorder) {
   copy_data_first(plan, buffers, recorder);
-  launch_write_rows("scatter_distinct", plan, buffers, {}, {}, recorder);
+  const RowLayout layout(plan, {buffers.updates, buffers.output}, recorder);
+  with_unit(layout.unit_bytes, [&]<typename Unit>() {
+    with_index(layout.narrow, [&]<typename Index>() {
+      recorder.launch("scatter_distinct", write_rows<Unit, Index>,
+                      grid_for(layout.work, kUnitsPerThread<Unit>, recorder), recorder.run(),
+                      RowLocator<Index>(plan, buffers.all_or_nothing), layout.walk<Index>(),
+                      buffers.indices, buffers.updates, buffers.output);
+    });
+  });
 }
 
 bool suits_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, const Recorder& recorder) {
@@ -214,10 +233,12 @@ bool suits_claims(const IndexPlan& plan) {
 
 void scatter_by_claims(const IndexPlan& plan, const ScatterBuffers& buffers, Recorder& recorder) {
   const int64_t items = plan.items.capacity(), rows = plan.data_rows.capacity();
-  const Claims claims{.slots = static_cast<uint32_t>(std::min(rows, 2 * items)),
+  const bool hashed = rows > 2 * items;
+  const Claims claims{.slots = hashed ? plan.items * 2 : plan.data_rows,
                       .item_bits = static_cast<uint32_t>(bits_for(items)),
-                      .hashed = rows > 2 * items};
-  const DeviceRef table = recorder.zeroed_scratch(claims.slots * sizeof(Claims::Word));
+                      .hashed = hashed};
+  const int64_t slots = claims.slots.capacity();
+  const DeviceRef table = recorder.zeroed_scratch(slots * sizeof(Claims::Word));
   const SideCopy copy(plan, buffers, recorder);
   with_index(RowLayout(plan, {buffers.output}, recorder).narrow, [&]<typename Index>() {
     recorder.launch("scatter_claim", claim_rows<Index>,
@@ -225,7 +246,19 @@ void scatter_by_claims(const IndexPlan& plan, const ScatterBuffers& buffers, Rec
                     recorder.run(), RowLocator<Index>(plan), claims, copy, buffers.data,
                     buffers.indices, buffers.output, table);
   });
-  launch_write_rows("scatter_winners", plan, buffers, claims, table, recorder);
+
+  constexpr int64_t kUnitsPerWarp = 8 * kWarpSize;
+  const RowLayout layout(plan, {buffers.updates, buffers.output}, recorder);
+  const int32_t share =
+      std::clamp<int64_t>(kUnitsPerWarp / layout.row_units.capacity(), 1, kWarpSize);
+  with_unit(layout.unit_bytes, [&]<typename Unit>() {
+    with_index(layout.narrow, [&]<typename Index>() {
+      const WinnerWalk<Index> walk{Radix<Index>(layout.row_units), share, buffers.all_or_nothing};
+      recorder.launch("scatter_winners", write_winners<Unit, Index>,
+                      grid_for(ceil_div(slots, share) * kWarpSize, 1, recorder), recorder.run(),
+                      claims, walk, table, buffers.updates, buffers.output);
+    });
+  });
 }
 
 }  // namespace winnow::indexing

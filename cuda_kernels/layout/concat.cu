@@ -3,6 +3,7 @@
 
 #include "cuda_kernels/layout/layout.h"
 #include "cuda_kernels/primitives/packed_rows.cuh"
+#include "cuda_kernels/primitives/warp.cuh"
 
 namespace winnow::layout {
 namespace {
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(kThreads)
     const Dim length = plan.lengths[threadIdx.x];
     int64_t end = run.size(length);
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int64_t earlier = __shfl_up_sync(0xffffffff, end, distance);
+      const int64_t earlier = __shfl_up_sync(kAllLanes, end, distance);
       if (threadIdx.x >= distance) end += earlier;
     }
     begins[threadIdx.x + 1] = end * run.size(plan.inner_bytes) / sizeof(Unit);

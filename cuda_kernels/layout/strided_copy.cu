@@ -3,7 +3,9 @@
 
 #include "cuda_kernels/layout/layout.h"
 #include "cuda_kernels/primitives/divisor.h"
+#include "cuda_kernels/primitives/funnel_shift.cuh"
 #include "cuda_kernels/primitives/packed_rows.cuh"
+#include "cuda_kernels/primitives/warp.cuh"
 
 namespace winnow::layout {
 namespace {
@@ -13,8 +15,6 @@ constexpr int kArgumentAxes = 6;
 
 // No tensor has more axes that are longer than 1.
 constexpr int kMaxAxes = 64;
-
-constexpr unsigned kAllLanes = 0xffffffff;
 
 template <typename Index>
 struct AxisArgument {
@@ -111,18 +111,6 @@ __global__ void __launch_bounds__(kThreads)
                 const Unit* from, Unit* to) {
   const auto view = resolve(run, argument, more_axes, from);
   write_rows(view, view.total, to);
-}
-
-// The 16 bytes that start `shift` bytes into `low`, and go on in `high`.
-__device__ __forceinline__ uint4 funnel(uint4 low, uint4 high, unsigned shift) {
-  uint32_t words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
-  const unsigned bits = (shift & 3) * 8;
-  return {__funnelshift_r(words[0], words[1], bits), __funnelshift_r(words[1], words[2], bits),
-          __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
 }
 
 template <typename Unit>
@@ -223,7 +211,7 @@ __global__ void __launch_bounds__(kThreads)
       const uint4 borrowed = shuffle(window.low, neighbour);
       if (window.is_loaded) {
         const uint4 bytes =
-            funnel(window.low, window.borrows ? borrowed : window.high, window.shift);
+            funnel_shift(window.low, window.borrows ? borrowed : window.high, window.shift);
         *reinterpret_cast<uint4*>(to + first) = forward ? bytes : reverse_units<Unit>(bytes);
       } else if (first < view.total) {
         write_vector(read_vector(view, first, view.total), to, first, view.total);

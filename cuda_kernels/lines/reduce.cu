@@ -3,6 +3,7 @@
 #include "core/reduce_dispatch.h"
 #include "cuda_kernels/lines/line_task.cuh"
 #include "cuda_kernels/lines/lines.cuh"
+#include "cuda_kernels/primitives/arrival_counter.cuh"
 
 namespace winnow {
 namespace {
@@ -13,14 +14,14 @@ __global__ void __launch_bounds__(LineLayout::kUsualBlockThreads,
                                   sizeof(typename Reducer::State) > 8 ? 3 : 4)
     reduce_lines(Reducer reducer, AxisSplit lines, LineLayout layout, const T* __restrict__ x,
                  typename Reducer::Result* y, typename Reducer::State* segment_states,
-                 uint32_t* arrivals, Run run) {
+                 ArrivalCounter* arrivals, Run run) {
   for_each_line_task(lines, layout, run, [&](const LineTask& task) {
     const PlacedLine& line = task.line;
     auto state = fold_line(line.group, reducer, task.begin, task.end, line.of(x));
     if (layout.segments > 1) {
       auto* states = segment_states + line.index * layout.segments;
       if (line.leads()) states[task.segment] = state;
-      if (!arrives_last(arrivals + task.bundle, layout.segments)) return;
+      if (!arrivals[task.bundle].block_is_last(layout.segments)) return;
       state = merge_segments(line.group, reducer, states, layout.segments);
     }
     if (!line.leads()) return;
@@ -51,7 +52,8 @@ void launch_reduce(const ReducePlan& plan, DeviceRef x, DeviceRef y, Recorder& r
     if (layout.segments > 1) {
       states = recorder.scratch(line_capacity(plan.lines) * layout.segments *
                                 sizeof(typename Reducer::State));
-      arrivals = recorder.zeroed_scratch(bundle_capacity(plan.lines, layout) * sizeof(uint32_t));
+      arrivals =
+          recorder.zeroed_scratch(bundle_capacity(plan.lines, layout) * sizeof(ArrivalCounter));
     }
     recorder.launch(regime_name(layout), reduce_lines<T, Reducer>, line_grid(plan.lines, layout),
                     reducer, plan.lines, layout, x, y, states, arrivals, recorder.run());

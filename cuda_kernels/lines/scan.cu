@@ -6,6 +6,7 @@
 #include "cuda_kernels/lines/line_task.cuh"
 #include "cuda_kernels/lines/scan_row.cuh"
 #include "cuda_kernels/primitives/scan_chain.cuh"
+#include "cuda_kernels/primitives/ticket_counter.cuh"
 
 namespace winnow {
 namespace {
@@ -69,7 +70,7 @@ class RowMemory {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const int64_t at = first + i * step;
-      if (__any_sync(LineGroup::kAllLanes, row.holds(at) && !is_whole(at))) {
+      if (__any_sync(kAllLanes, row.holds(at) && !is_whole(at))) {
         store_by_element(at, packs[i]);
       } else if (row.holds(at)) {
         store_whole(i);
@@ -86,8 +87,7 @@ class RowMemory {
 
   // For the whole warp.
   __device__ bool are_whole(int64_t first, int step, int count) const {
-    return __all_sync(LineGroup::kAllLanes,
-                      is_whole(first) && is_whole(first + (count - 1) * step));
+    return __all_sync(kAllLanes, is_whole(first) && is_whole(first + (count - 1) * step));
   }
 
   // By way of shared memory, so that neighbouring lanes store neighbouring elements.
@@ -235,85 +235,55 @@ class ColumnTile {
   Sum before_;
 };
 
-enum class Pass : int32_t {
-  kOnly,    // Each line is one tile.
-  kSingle,  // Through a TileChain.
-  kTotals,  // The first of two, which fills each slot with its tile's own total.
-  kRescan,  // The second, which needs no waiting.
-};
-
-// Blocks number themselves as they start, so that one never waits for another that has not.
-__device__ uint32_t take_ticket(uint32_t* tickets) {
-  __shared__ uint32_t ticket;
-  if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1);
-  __syncthreads();
-  return ticket;
-}
-
-template <typename Sum>
-__device__ Sum sum_slots(const LineGroup& group, const TileSlot<Sum>* slots, int64_t pitch,
-                         uint32_t count) {
-  Sum sum = empty_sum<Sum>();
-  for (uint32_t tile = group.rank(); tile < (group.idle ? 0 : count); tile += group.threads)
-    sum += slots[tile * pitch].wait();
-  return group.sum(sum);
-}
-
 // A block takes one tile of each line in a bundle. Bundles vary fastest, so that the tiles it
-// waits for started as long ago as can be.
+// waits for started as long ago as can be. Lines of one tile need none of the last three pointers.
 template <typename T, typename Tile>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 3)
-    cumsum_tiles(Scan scan, Pass pass, uint32_t bundles, const T* __restrict__ x, T* __restrict__ y,
-                 TileSlot<ScanSum<T>>* slots, uint32_t* tickets, Run run) {
+    cumsum_tiles(Scan scan, uint32_t bundles, const T* __restrict__ x, T* __restrict__ y,
+                 TicketCounter* tickets, TileSlot<ScanSum<T>>* slots, ArrivalCounter* departures,
+                 Run run) {
   using Sum = ScanSum<T>;
+  // Take the next tile.
   const ActualLines lines = Tile::lines(scan, run);
-  const uint32_t turn = pass == Pass::kSingle ? take_ticket(tickets) : blockIdx.x;
+  const int64_t most_tiles = scan.layout.segments;
+  const uint32_t turn = most_tiles > 1 ? tickets->take(gridDim.x) : blockIdx.x;
   const uint32_t index = turn / bundles;
   const uint32_t bundle = turn - index * bundles;
-  const int64_t tile_length = scan.layout.threads * tile_elements_per_thread(sizeof(T));
-  if (!lines.has_bundle(bundle) || index * tile_length >= lines.length()) return;
+  const int tile_bits = LineGroup::log2(scan.layout.threads * tile_elements_per_thread(sizeof(T)));
+  const uint32_t tiles = ((lines.length() - 1) >> tile_bits) + 1;
+  if (!lines.has_bundle(bundle) || index >= tiles) return;
 
+  // Load it, and sum within it.
   const PlacedLine line = lines.line_in(bundle);
   Tile tile(scan, line, index, x, y);
   const Sum total = tile.prepare();
 
-  const int64_t pitch = int64_t{bundles} * line.group.per_block();
-  slots += line.index;
+  // Look back for the sum of the tiles before it.
+  const TileChain<Sum> chain(line.group, slots + bundle * most_tiles * line.group.per_block());
   Sum carry = scan_start<Sum>(scan.exclusive);
-  if (pass == Pass::kTotals) {
-    if (line.leads()) slots[index * pitch].fill(total);
-    return;
-  }
-  if (pass == Pass::kRescan) carry += sum_slots(line.group, slots, pitch, index);
-  if (pass == Pass::kSingle) {
-    const TileChain<Sum> chain(line.group, slots, pitch);
+  if (most_tiles > 1) {
     chain.publish(index, total);
     carry += chain.sum_before(index);
   }
+
+  // Store it, and leave the scratch zeroed.
   tile.finish(carry);
+  if (most_tiles > 1) chain.leave(index, tiles, departures + bundle * chain_counters(most_tiles));
 }
 
 template <typename T, typename Tile>
 void launch_tiles(const Scan& scan, DeviceRef x, DeviceRef y, Recorder& recorder) {
-  const int64_t bundles = bundle_capacity(scan.lines, scan.layout);
-  const Grid grid{bundles * scan.layout.segments, kThreads};
-  const int64_t totals = grid.blocks * (kThreads / scan.layout.threads);
-  const int64_t slot_bytes = totals * sizeof(TileSlot<ScanSum<T>>);
-  const int64_t input_bytes = line_capacity(scan.lines) * scan.lines.length.capacity() * sizeof(T);
-  const auto launch = [&](const char* name, Pass pass, DeviceRef slots, DeviceRef tickets) {
-    recorder.launch(name, cumsum_tiles<T, Tile>, grid, scan, pass, bundles, x, y, slots, tickets,
-                    recorder.run());
-  };
-
-  if (scan.layout.segments == 1) return launch("cumsum_column_tiles", Pass::kOnly, {}, {});
-  if (totals >= recorder.tuning("cumsum_two_pass_min_totals") &&
-      input_bytes <= recorder.tuning("cumsum_two_pass_max_bytes")) {
-    const DeviceRef slots = recorder.scratch(slot_bytes);
-    launch("cumsum_tile_totals", Pass::kTotals, slots, {});
-    return launch("cumsum_rescan", Pass::kRescan, slots, {});
+  const int64_t bundles = bundle_capacity(scan.lines, scan.layout), tiles = scan.layout.segments;
+  DeviceRef tickets, slots, departures;
+  if (tiles > 1) {
+    const int64_t lines = bundles * (kThreads / scan.layout.threads);
+    tickets = recorder.zeroed_scratch(sizeof(TicketCounter));
+    slots = recorder.zeroed_scratch(lines * tiles * sizeof(TileSlot<ScanSum<T>>));
+    departures = recorder.zeroed_scratch(bundles * chain_counters(tiles) * sizeof(ArrivalCounter));
   }
-  const DeviceRef slots = recorder.zeroed_scratch(slot_bytes);
-  launch("cumsum_single_pass", Pass::kSingle, slots, recorder.zeroed_scratch(sizeof(uint32_t)));
+  recorder.launch(tiles > 1 ? "cumsum_single_pass" : "cumsum_column_tiles", cumsum_tiles<T, Tile>,
+                  {bundles * tiles, kThreads}, scan, bundles, x, y, tickets, slots, departures,
+                  recorder.run());
 }
 
 template <typename T>

@@ -9,6 +9,7 @@
 
 #include "allocator/cuda_handles.h"
 #include "core/errors.h"
+#include "cuda_kernels/layout/bytes.h"
 
 namespace winnow {
 namespace {
@@ -203,7 +204,7 @@ void realign(DeviceMatrix& matrix, int64_t rows, int64_t columns, int64_t BatchA
     span += (axis.length - 1) * (axis.*stride) * rows * columns;
   const int64_t bytes = span * dtype_size(product.type);
   const DeviceRef copy = aligned_stand_in(matrix.data, bytes, recorder);
-  recorder.copy(copy, matrix.data, bytes);
+  launch_copy(copy, matrix.data, bytes, recorder);
   matrix.data = copy;
 }
 
@@ -230,14 +231,14 @@ void launch_product(const DeviceProduct& product, Recorder& recorder) {
   recorder.call(product.batch.empty() ? "cublas_gemm" : "cublas_gemm_batched",
                 std::array{a.data, b.data}, std::array{y, recorder.scratch(gemm.workspace())},
                 gemm);
-  if (y != product.y) recorder.copy(product.y, y, y_bytes);
+  if (y != product.y) launch_copy(product.y, y, y_bytes, recorder);
 }
 
 void launch_matmul(const MatMulPlan& plan, DType type, DeviceRef a, DeviceRef b, DeviceRef y,
                    Recorder& recorder, float alpha) {
   const int64_t rows = plan.rows.capacity();
   if (plan.depth == 0 || rows == 0 || plan.columns == 0 || plan.products() == 0)
-    return recorder.fill(y, 0, plan.products() * rows * plan.columns * dtype_size(type));
+    return launch_fill(y, 0, plan.products() * rows * plan.columns * dtype_size(type), recorder);
   if (!plan.rows.is_known() &&
       rows * plan.depth > recorder.tuning("matmul_max_padded_terms") / plan.columns)
     throw SizeOnDevice{};

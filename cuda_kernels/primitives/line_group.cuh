@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/reducers.h"
+#include "cuda_kernels/primitives/warp.cuh"
 
 namespace winnow {
 
@@ -20,9 +21,6 @@ struct Prefix {
 // Every thread of the block must make each collective call, so a group that has no line goes
 // through the motions as `idle`.
 struct LineGroup {
-  static constexpr int kLanes = 32;
-  static constexpr unsigned kAllLanes = 0xffffffff;
-
   int threads;
   int stride = 1;
   bool idle = false;
@@ -132,18 +130,5 @@ struct LineGroup {
     return states + (warp & ~(warps() - 1)) * stride;
   }
 };
-
-// Whether this is the last of `blocks` blocks to get here; if so, it sees what the others wrote
-// before they did. `arrivals` starts at zero. Every thread of the block must call it.
-inline __device__ bool arrives_last(uint32_t* arrivals, int64_t blocks) {
-  __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicAdd(arrivals, 1) == blocks - 1;
-    __threadfence();
-  }
-  return __syncthreads_or(last) != 0;
-}
 
 }  // namespace winnow

@@ -1,11 +1,15 @@
-// Least significant digit first. One launch counts the digits of every pass; each pass then reads
-// and writes the pairs once, a tile learning where its digits go from the tiles before it.
+// Onesweep (Adinets and Merrill, 2022), least significant digit first. One launch makes the
+// histograms of every pass; each pass then reads and writes the pairs once, a tile learning where
+// its digits go by a decoupled look-back.
 #include <algorithm>
 #include <cub/block/block_radix_rank.cuh>
 #include <cub/block/block_scan.cuh>
 
 #include "core/errors.h"
+#include "cuda_kernels/primitives/arrival_counter.cuh"
+#include "cuda_kernels/primitives/flag.cuh"
 #include "cuda_kernels/primitives/radix_sort.h"
+#include "cuda_kernels/primitives/ticket_counter.cuh"
 
 namespace winnow {
 namespace {
@@ -34,24 +38,19 @@ struct DigitField {
   __device__ uint32_t Digit(uint64_t key) const { return uint32_t(key >> shift) & mask; }
 };
 
-// Zeroed before the first launch.
+// It lives in zeroed scratch.
 struct Totals {
-  uint32_t next_tile[kMaxPasses];
-  uint32_t digits[kMaxPasses][kDigits];
+  TicketCounter tiles;        // Each pass takes it round to zero.
+  ArrivalCounter departures;  // Of the last pass's blocks, once they have read their histogram.
+
+  // Written by count_digits, and cleared by the last pass.
+  alignas(uint4) uint32_t histograms[kMaxPasses][kDigits];
 };
 
-// What a tile tells later ones about a digit. Stage and count share a word, so no fence is needed;
-// and the stage grows from pass to pass, so the words are cleared only once.
-struct Notice {
-  __device__ static uint32_t own_count(int pass) { return 2 * pass + 1; }
-  __device__ static uint32_t running_total(int pass) { return 2 * pass + 2; }
-
-  __device__ static uint64_t pack(uint32_t stage, uint32_t count) {
-    return uint64_t{stage} << 32 | count;
-  }
-  __device__ static uint32_t stage(uint64_t word) { return word >> 32; }
-  __device__ static uint32_t count(uint64_t word) { return uint32_t(word); }
-};
+// The stages of a tile's flag for a digit. They grow from pass to pass, so the flags are cleared
+// only once.
+__device__ uint32_t own_count_stage(int pass) { return 2 * pass + 1; }
+__device__ uint32_t running_total_stage(int pass) { return 2 * pass + 2; }
 
 struct TileStorage {
   union {
@@ -119,17 +118,17 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Also clears the notices of the tiles that the count turns out to need.
+// Also clears the flags of the tiles that the count turns out to need.
 __global__ void __launch_bounds__(kThreads)
     count_digits(Run run, RadixSortPlan plan, int passes, const uint64_t* keys, Totals* totals,
-                 uint64_t* notices) {
+                 Flag* flags) {
   __shared__ uint32_t counts[kMaxPasses][kDigits];
   for (int pass = 0; pass < passes; ++pass) counts[pass][threadIdx.x] = 0;
   __syncthreads();
 
   const int64_t count = run.size(plan.count);
   for (int64_t index = blockIdx.x; index * kTile < count; index += gridDim.x) {
-    notices[index * kDigits + threadIdx.x] = 0;
+    flags[index * kDigits + threadIdx.x] = {};
     const int size = static_cast<int>(::min(count - index * kTile, int64_t{kTile}));
     Tile tile;
     tile.load(keys, nullptr, index * kTile, size);
@@ -143,55 +142,57 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   for (int pass = 0; pass < passes; ++pass)
     if (const uint32_t seen = counts[pass][threadIdx.x])
-      atomicAdd(&totals->digits[pass][threadIdx.x], seen);
+      atomicAdd(&totals->histograms[pass][threadIdx.x], seen);
 }
 
 // How many keys with this thread's digit the earlier tiles have. Tiles are handed out by ticket,
 // so a running block holds each of those, and the wait ends.
-__device__ uint32_t look_back(volatile uint64_t* notices, int pass, int64_t tile, uint32_t own) {
-  volatile uint64_t* column = notices + threadIdx.x;
-  column[tile * kDigits] = Notice::pack(Notice::own_count(pass), own);
+__device__ uint32_t look_back(Flag* flags, int pass, int64_t tile, uint32_t own) {
+  Flag* column = flags + threadIdx.x;
+  column[tile * kDigits].post(own, own_count_stage(pass));
 
-  const uint64_t before_first = Notice::pack(Notice::running_total(pass), 0);
+  const auto before_first = Flag::Message::of(0, running_total_stage(pass));
   uint32_t sum = 0;
   int64_t next = tile - 1;
   for (bool done = false; !done;) {
-    uint64_t words[kLookBackWindow];
+    Flag::Message window[kLookBackWindow];
 #pragma unroll
     for (int back = 0; back < kLookBackWindow; ++back)
-      words[back] = next >= back ? column[(next - back) * kDigits] : before_first;
+      window[back] = next >= back ? column[(next - back) * kDigits].peek() : before_first;
 #pragma unroll
-    for (const uint64_t word : words) {
-      if (done || Notice::stage(word) < Notice::own_count(pass)) break;
-      sum += Notice::count(word);
-      done = Notice::stage(word) == Notice::running_total(pass);
+    for (const Flag::Message message : window) {
+      if (done || message.stage() < own_count_stage(pass)) break;
+      sum += uint32_t(message.value());
+      done = message.stage() == running_total_stage(pass);
       --next;
     }
   }
-  column[tile * kDigits] = Notice::pack(Notice::running_total(pass), sum + own);
+  column[tile * kDigits].post(sum + own, running_total_stage(pass));
   return sum;
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sort_by_digit(Run run, RadixSortPlan plan, int pass, const uint64_t* keys,
                   const uint32_t* values, uint64_t* sorted_keys, uint32_t* sorted_values,
-                  Totals* totals, uint64_t* notices) {
+                  Totals* totals, Flag* flags) {
   __shared__ TileStorage storage;
   __shared__ DigitScan::TempStorage scan;
   __shared__ int digit_starts[kDigits];
   __shared__ uint32_t digit_shifts[kDigits];  // From a place in the tile to one in the output.
-  __shared__ uint32_t ticket;
 
   const int64_t count = run.size(plan.count);
   const DigitField field(plan, pass);
   uint32_t lesser_keys = 0;
-  DigitScan(scan).ExclusiveSum(totals->digits[pass][threadIdx.x], lesser_keys);
+  DigitScan(scan).ExclusiveSum(totals->histograms[pass][threadIdx.x], lesser_keys);
+  const bool is_last_pass = field.shift + kDigitBits >= plan.end_bit;
+  if (is_last_pass && totals->departures.warp_is_last(gridDim.x))
+    clear_by_warp(reinterpret_cast<uint4*>(totals->histograms), (pass + 1) * kDigits / 4);
 
+  // Each block takes one ticket more, which tells it to leave.
+  const uint32_t tiles = ceil_div(count, kTile);
   while (true) {
-    if (threadIdx.x == 0) ticket = atomicAdd(&totals->next_tile[pass], 1);
-    __syncthreads();
-    const int64_t index = ticket;
-    if (index * kTile >= count) return;
+    const int64_t index = totals->tiles.take(tiles + gridDim.x);
+    if (index >= tiles) return;
     const int size = static_cast<int>(::min(count - index * kTile, int64_t{kTile}));
 
     Tile tile;
@@ -200,9 +201,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     digit_starts[threadIdx.x] = start;
     __syncthreads();
 
-    // Padding is counted too, but only the last tile has any, and no tile reads its notices.
+    // Padding is counted too, but only the last tile has any, and no tile reads its flags.
     const int end = threadIdx.x + 1 < kDigits ? digit_starts[threadIdx.x + 1] : kTile;
-    digit_shifts[threadIdx.x] = lesser_keys + look_back(notices, pass, index, end - start) - start;
+    digit_shifts[threadIdx.x] = lesser_keys + look_back(flags, pass, index, end - start) - start;
     __syncthreads();
 
     for (int place = threadIdx.x; place < size; place += kThreads) {
@@ -236,16 +237,16 @@ SortPairs launch_radix_sort(const RadixSortPlan& plan, SortPairs input, Recorder
 
   const int64_t resident = int64_t{recorder.device().multiprocessors} * kBlocksPerMultiprocessor;
   const Grid grid{std::min(tiles, resident), kThreads};
-  const DeviceRef totals =
-      recorder.zeroed_scratch(offsetof(Totals, digits) + passes * sizeof(Totals::digits[0]));
-  const DeviceRef notices = recorder.scratch(tiles * kDigits * sizeof(uint64_t));
+  const DeviceRef totals = recorder.zeroed_scratch(offsetof(Totals, histograms) +
+                                                   passes * sizeof(Totals::histograms[0]));
+  const DeviceRef flags = recorder.scratch(tiles * kDigits * sizeof(Flag));
   recorder.launch("radix_sort_count", count_digits, grid, recorder.run(), plan, passes, input.keys,
-                  totals, notices);
+                  totals, flags);
   for (int pass = 0; pass < passes; ++pass) {
     // Memory is laid out by liveness, so this reuses what the pass before last has let go.
     const SortPairs sorted = new_pairs(capacity, recorder);
     recorder.launch("radix_sort_pass", sort_by_digit, grid, recorder.run(), plan, pass, input.keys,
-                    input.values, sorted.keys, sorted.values, totals, notices);
+                    input.values, sorted.keys, sorted.values, totals, flags);
     input = sorted;
   }
   return input;

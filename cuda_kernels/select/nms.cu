@@ -5,6 +5,9 @@
 
 #include <cmath>
 
+#include "cuda_kernels/primitives/arrival_counter.cuh"
+#include "cuda_kernels/primitives/flag.cuh"
+#include "cuda_kernels/primitives/ticket_counter.cuh"
 #include "cuda_kernels/select/select_block.cuh"
 
 namespace winnow {
@@ -77,57 +80,44 @@ struct Scores {
   }
 };
 
-// A number that one block leaves for later ones, in a word that starts zeroed. The word is the
-// whole message, so no fence is needed.
-struct Notice {
-  static constexpr uint64_t kPosted = uint64_t{1} << 63;
-
-  uint64_t word;
-
-  __device__ void post(uint64_t value) volatile { word = value | kPosted; }
-  __device__ uint64_t peek() const volatile { return word; }
-
-  __device__ uint64_t await() const volatile {
-    uint64_t seen = 0;
-    while ((seen = word) == 0) __nanosleep(32);
-    return seen & ~kPosted;
-  }
-};
-
 // Lists form groups, a list for each thread. The last of a group posts the rows up to its own end,
 // and the others only their own rows. The whole block calls these two.
 
 // The output row at which a list starts.
-__device__ int64_t await_first_row(const List& list, const Notice* notices) {
+__device__ int64_t await_first_row(const List& list, const Flag* list_ends) {
   const int64_t other = int64_t{list.index / kThreads * kThreads + threadIdx.x} - 1;
-  return whole_block().sum(other >= 0 && other < list.index ? notices[other].await() : 0);
+  return whole_block().sum(other >= 0 && other < list.index ? list_ends[other].await().value() : 0);
 }
 
 // The same, for the one block that knows how many boxes the list keeps.
 __device__ int64_t close_list(const Problem& problem, const Run& run, const List& list,
-                              uint32_t kept, Notice* notices) {
+                              uint32_t kept, Flag* list_ends) {
   const bool ends_group = list.index % kThreads == kThreads - 1;
-  if (threadIdx.x == 0 && !ends_group) notices[list.index].post(kept);
-  const int64_t first_row = await_first_row(list, notices);
-  if (threadIdx.x == 0 && ends_group) notices[list.index].post(first_row + kept);
+  if (threadIdx.x == 0 && !ends_group) list_ends[list.index].post(kept);
+  const int64_t first_row = await_first_row(list, list_ends);
+  if (threadIdx.x == 0 && ends_group) list_ends[list.index].post(first_row + kept);
   if (threadIdx.x == 0 && list.index == list.lists - 1)
     run.set_count(problem.count, first_row + kept);
   return first_row;
 }
 
-__device__ uint32_t lower_lanes() { return (1u << lane_id()) - 1; }
+// With no lists, none is closed. The whole block calls this before it leaves.
+__device__ void count_nothing_if_no_lists(const Problem& problem, const Run& run,
+                                          const List& list) {
+  if (list.lists == 0 && blockIdx.x == 0 && threadIdx.x == 0) run.set_count(problem.count, 0);
+}
 
 // Greedy suppression among a warp's 32 candidates, of which at most `room` are kept. `rivals` marks
 // the lanes that conflict with this one. Each round fixes at least the next lane, and real data
 // takes only a few.
 __device__ uint32_t settle(bool alive, uint32_t rivals, uint32_t room) {
   rivals &= lower_lanes();
-  uint32_t kept = __ballot_sync(kFullWarp, alive);
+  uint32_t kept = __ballot_sync(kAllLanes, alive);
   for (uint32_t before = 0; kept != before;) {
     before = kept;
-    kept = __ballot_sync(kFullWarp, alive && (rivals & before) == 0);
+    kept = __ballot_sync(kAllLanes, alive && (rivals & before) == 0);
   }
-  return kept & __ballot_sync(kFullWarp, __popc(kept & lower_lanes()) < room);
+  return kept & __ballot_sync(kAllLanes, __popc(kept & lower_lanes()) < room);
 }
 
 // The boxes that one block has kept: the first on chip, and the rest in global memory.
@@ -177,7 +167,7 @@ __device__ void settle_tile(const List& list, const Entry* entries, const Box* b
   const int part = threadIdx.x % kThreadsPerCandidate;
   const Box box = candidate < size ? boxes[candidate] : empty_box();
   const uint32_t beaten = __ballot_sync(
-      kFullWarp, candidate >= size || kept.suppress(list.rule, box, part, kThreadsPerCandidate));
+      kAllLanes, candidate >= size || kept.suppress(list.rule, box, part, kThreadsPerCandidate));
   const bool survives = uint8_t(beaten >> (lane_id() - part)) == 0;
   uint32_t found = 0;
 #pragma unroll 2
@@ -211,8 +201,8 @@ constexpr int kMaxRound = 1024;
 // them, and repeats until it reaches the limit or runs out.
 __global__ void __launch_bounds__(kThreads, 2)
     nms_block_lists(Problem problem, int round, const float* boxes, const float* scores,
-                    const float* threshold, uint32_t* tickets, Notice* notices, Box* overflow,
-                    uint32_t* indices, int64_t* selected, Run run) {
+                    const float* threshold, TicketCounter* tickets, ArrivalCounter* departures,
+                    Flag* list_ends, Box* overflow, uint32_t* indices, int64_t* selected, Run run) {
   __shared__ Entry queue[2 * kMaxRound];
   __shared__ union {
     uint4 histogram[kThreads];
@@ -220,8 +210,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   } stage;
   __shared__ Box on_chip[KeptBoxes::kOnChip];
 
-  const List list(problem, run, boxes, take_ticket(tickets));
-  if (!list.is_real()) return;
+  const List list(problem, run, boxes, tickets->take(gridDim.x));
+  if (!list.is_real()) return count_nothing_if_no_lists(problem, run, list);
   Scores left(problem, list, scores, threshold);
   const int64_t first_kept = int64_t{list.index} * list.limit;
   KeptBoxes kept{on_chip, overflow + first_kept, indices + first_kept};
@@ -240,7 +230,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     left.floor = queue[found - 1] + 1;
   }
 
-  selected += close_list(problem, run, list, kept.count, notices) * NmsPlan::kColumns;
+  selected += close_list(problem, run, list, kept.count, list_ends) * NmsPlan::kColumns;
+  if (departures->warp_is_last(list.lists)) clear_by_warp(list_ends, list.lists);
   for (int64_t at = threadIdx.x; at < int64_t{kept.count} * NmsPlan::kColumns; at += kThreads)
     selected[at] = list.cell(at % NmsPlan::kColumns, kept.indices[at / NmsPlan::kColumns]);
 }
@@ -249,16 +240,16 @@ constexpr int kChunk = 256;
 constexpr int kChunkWords = kChunk / kWarpSize;
 
 // Sorts the candidates among each run of scores. Where a list is one run, it also decodes their
-// boxes. On the way it clears the `verdict_count` verdicts for the chain.
+// boxes. On the way it clears the chain's flags.
 __global__ void __launch_bounds__(kThreads)
     nms_sort_runs(Problem problem, Runs runs, const float* boxes, const float* scores,
                   const float* threshold, Entry* sorted, uint32_t* lengths, Box* sorted_boxes,
-                  Notice* verdicts, int64_t verdict_count, Run run) {
+                  Flag* flags, int64_t flag_count, Run run) {
   extern __shared__ Entry entries[];
   __shared__ int count;
-  for (int64_t at = blockIdx.x * kThreads + threadIdx.x; at < verdict_count;
+  for (int64_t at = blockIdx.x * kThreads + threadIdx.x; at < flag_count;
        at += gridDim.x * kThreads)
-    verdicts[at].word = 0;
+    flags[at] = {};
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
 
@@ -325,7 +316,7 @@ struct Chunk {
   // A warp takes half of the chunk and every eighth word, and needs no barrier. Returns false if
   // the list closes first.
   __device__ bool face_earlier(const NmsRule& rule, const Box* earlier, uint32_t words,
-                               const Notice* verdicts, const Notice& closed) {
+                               const Flag* verdicts, const Flag& closed) {
     constexpr int kOwnWords = kChunkWords * kChunk / kThreads;
     const int warp = threadIdx.x / kWarpSize, first_own = warp / kChunkWords * kOwnWords;
     Box own[kOwnWords];
@@ -335,14 +326,14 @@ struct Chunk {
     uint32_t lost = 0, kept = 0;
     for (uint32_t word = warp % kChunkWords; word < words; word += kChunkWords) {
       const Box held = earlier[word * kWarpSize + lane_id()];
-      uint64_t verdict = 0;
-      while ((verdict = __shfl_sync(kFullWarp, verdicts[word].peek(), 0)) == 0) {
-        if (__any_sync(kFullWarp, closed.peek() != 0)) return false;
+      Flag::Message verdict{};
+      while ((verdict = {__shfl_sync(kAllLanes, verdicts[word].peek().word, 0)}).stage() == 0) {
+        if (__any_sync(kAllLanes, closed.peek().stage() != 0)) return false;
         yield_to((words - 1 - word) / kChunkWords);
       }
-      kept += __popc(uint32_t(verdict));
-      for (uint32_t left = verdict; left != 0; left &= left - 1) {
-        const auto from = [&](float side) { return __shfl_sync(kFullWarp, side, __ffs(left) - 1); };
+      kept += __popc(uint32_t(verdict.value()));
+      for (uint32_t left = verdict.value(); left != 0; left &= left - 1) {
+        const auto from = [&](float side) { return __shfl_sync(kAllLanes, side, __ffs(left) - 1); };
         const Box winner{from(held.left), from(held.top), from(held.right), from(held.bottom)};
 #pragma unroll
         for (int i = 0; i < kOwnWords; ++i) {
@@ -354,14 +345,14 @@ struct Chunk {
     }
 #pragma unroll
     for (int i = 0; i < kOwnWords; ++i)
-      if (const uint32_t bits = __ballot_sync(kFullWarp, (lost >> i & 1) != 0); lane_id() == 0)
+      if (const uint32_t bits = __ballot_sync(kAllLanes, (lost >> i & 1) != 0); lane_id() == 0)
         atomicOr(&beaten[first_own + i], bits);
     if (first_own == 0 && lane_id() == 0) atomicAdd(&kept_before, kept);
     return true;
   }
 
   // For one warp. It posts no verdict that reaches the limit, so no later chunk gets this far.
-  __device__ void decide(int size, uint32_t limit, Notice* verdicts) {
+  __device__ void decide(int size, uint32_t limit, Flag* verdicts) {
     uint32_t room = limit - kept_before, kept[kChunkWords] = {};
 #pragma unroll
     for (int word = 0; word < kChunkWords; ++word) {
@@ -384,14 +375,15 @@ struct Chunk {
 // that many bits, for each list. Only the last chunk's winners are on a block's critical path.
 __global__ void __launch_bounds__(kThreads, 2)
     nms_chain(Problem problem, uint32_t pitch, const Entry* sorted, const uint32_t* lengths,
-              const Box* boxes, uint32_t* tickets, Notice* notices, Notice* verdicts,
+              const Box* boxes, TicketCounter* tickets, Flag* list_ends, Flag* verdicts,
               int64_t* selected, Run run) {
   __shared__ Chunk chunk;
-  const uint32_t chunks = (pitch - 1) / kChunk + 1, ticket = take_ticket(tickets);
+  const uint32_t chunks = (pitch - 1) / kChunk + 1, ticket = tickets->take(gridDim.x);
   const List list(problem, run, nullptr, ticket / chunks);
   const uint32_t first = ticket % chunks * kChunk, candidates = lengths[list.index];
-  if (!list.is_real() || (first > 0 && first >= candidates)) return;
-  if (__syncthreads_or(threadIdx.x == 0 && notices[list.index].peek() != 0) != 0) return;
+  if (!list.is_real()) return count_nothing_if_no_lists(problem, run, list);
+  if (first > 0 && first >= candidates) return;
+  if (__syncthreads_or(threadIdx.x == 0 && list_ends[list.index].peek().stage() != 0) != 0) return;
   const int size = ::min(candidates - first, uint32_t{kChunk});
   sorted += int64_t{list.index} * pitch;
   boxes += int64_t{list.index} * pitch;
@@ -404,7 +396,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   __syncthreads();
   chunk.find_rivals(list.rule, size);
   const bool is_open =
-      chunk.face_earlier(list.rule, boxes, first / kWarpSize, verdicts, notices[list.index]);
+      chunk.face_earlier(list.rule, boxes, first / kWarpSize, verdicts, list_ends[list.index]);
   if (__syncthreads_and(is_open) == 0) return;
   if (threadIdx.x < kWarpSize) chunk.decide(size, list.limit, verdicts + first / kWarpSize);
   __syncthreads();
@@ -423,7 +415,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
   const bool is_last = kept == list.limit || first + size == candidates;
   const int64_t first_row =
-      is_last ? close_list(problem, run, list, kept, notices) : await_first_row(list, notices);
+      is_last ? close_list(problem, run, list, kept, list_ends) : await_first_row(list, list_ends);
   if (!wins) return;
 #pragma unroll
   for (int column = 0; column < NmsPlan::kColumns; ++column)
@@ -431,28 +423,19 @@ __global__ void __launch_bounds__(kThreads, 2)
         list.cell(column, sorted[first + threadIdx.x]);
 }
 
-// What both regimes need to order their blocks and their output.
-struct Ordering {
-  DeviceRef tickets;
-  DeviceRef notices;
-
-  Ordering(const NmsPlan& plan, Recorder& recorder)
-      : tickets(recorder.zeroed_scratch(sizeof(uint32_t))),
-        notices(recorder.zeroed_scratch(plan.most_lists() * sizeof(Notice))) {}
-};
-
 void launch_block_lists(const Problem& problem, const NmsBuffers& buffers, Recorder& recorder) {
   const NmsPlan& plan = problem.plan;
   const int64_t limit = plan.limit.capacity();
   const int64_t round =
       std::clamp<int64_t>(std::max(2 * limit, recorder.tuning("nms_min_round")), 1, kMaxRound);
-  const Ordering ordering(plan, recorder);
   const DeviceRef overflow = limit > KeptBoxes::kOnChip
                                  ? recorder.scratch(plan.most_selected() * sizeof(Box))
                                  : DeviceRef{};
   recorder.launch("nms_block_lists", nms_block_lists, {plan.most_lists(), kThreads}, problem, round,
-                  buffers.boxes, buffers.scores, buffers.score_threshold, ordering.tickets,
-                  ordering.notices, overflow,
+                  buffers.boxes, buffers.scores, buffers.score_threshold,
+                  recorder.zeroed_scratch(sizeof(TicketCounter)),
+                  recorder.zeroed_scratch(sizeof(ArrivalCounter)),
+                  recorder.zeroed_scratch(plan.most_lists() * sizeof(Flag)), overflow,
                   recorder.scratch(plan.most_selected() * sizeof(uint32_t)), buffers.selected,
                   recorder.run());
 }
@@ -462,7 +445,9 @@ void launch_chain(const Problem& problem, const NmsBuffers& buffers, Recorder& r
   const int32_t run_length = std::min<int64_t>(sorted_run_length(recorder), length);
   Runs runs{int32_t(ceil_div(length, run_length)), run_length};
   const int64_t chunks = lists * ceil_div(length, kChunk);
-  const DeviceRef verdicts = recorder.scratch(chunks * kChunkWords * sizeof(Notice));
+  const int64_t flag_count = lists + chunks * kChunkWords;
+  const DeviceRef flags = recorder.scratch(flag_count * sizeof(Flag));
+  const DeviceRef list_ends = flags, verdicts = flags + lists * sizeof(Flag);
   const DeviceRef sorted_boxes = recorder.scratch(lists * length * sizeof(Box));
   const auto boxes_if_whole = [&] { return runs.per_row == 1 ? sorted_boxes : DeviceRef{}; };
 
@@ -470,7 +455,7 @@ void launch_chain(const Problem& problem, const NmsBuffers& buffers, Recorder& r
   recorder.launch("nms_sort_runs", nms_sort_runs,
                   {lists * runs.per_row, kThreads, int(run_length * sizeof(Entry))}, problem, runs,
                   buffers.boxes, buffers.scores, buffers.score_threshold, sorted.entries,
-                  sorted.lengths, boxes_if_whole(), verdicts, chunks * kChunkWords, recorder.run());
+                  sorted.lengths, boxes_if_whole(), flags, flag_count, recorder.run());
 
   // Enough ways that two merges always do.
   const int64_t ways = std::max<int64_t>(recorder.tuning("select_merge_ways"),
@@ -485,10 +470,9 @@ void launch_chain(const Problem& problem, const NmsBuffers& buffers, Recorder& r
     sorted = merged;
   }
 
-  const Ordering ordering(problem.plan, recorder);
   recorder.launch("nms_chain", nms_chain, {chunks, kThreads}, problem, length, sorted.entries,
-                  sorted.lengths, sorted_boxes, ordering.tickets, ordering.notices, verdicts,
-                  buffers.selected, recorder.run());
+                  sorted.lengths, sorted_boxes, recorder.zeroed_scratch(sizeof(TicketCounter)),
+                  list_ends, verdicts, buffers.selected, recorder.run());
 }
 
 }  // namespace

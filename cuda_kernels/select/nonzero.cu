@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/dispatch.h"
+#include "cuda_kernels/primitives/arrival_counter.cuh"
 #include "cuda_kernels/primitives/divisor.h"
 #include "cuda_kernels/primitives/line_group.cuh"
 
@@ -76,7 +77,7 @@ __device__ void mark(const Input& input, const Element* __restrict__ x, int size
       word <<= first % kMarksPerWord;
 #pragma unroll
       for (int distance = 1; distance < kMarksPerWord / kSize; distance *= 2)
-        word |= __shfl_xor_sync(LineGroup::kAllLanes, word, distance);
+        word |= __shfl_xor_sync(kAllLanes, word, distance);
       if (first % kMarksPerWord == 0 && first < size) marks[first / kMarksPerWord] = word;
     }
   }
@@ -175,7 +176,7 @@ __device__ uint64_t scan_in_place(uint64_t* counts, int64_t size) {
 template <typename Element>
 __global__ void __launch_bounds__(kTileThreads)
     nonzero_mark(Input input, const Element* x, uint32_t* marks, uint64_t* tile_columns,
-                 uint32_t* arrivals, Dim count, Run run) {
+                 ArrivalCounter* arrivals, Dim count, Run run) {
   __shared__ uint32_t tile_marks[kTileThreads];
   const int64_t size = input.size(run);
   const int64_t tiles = ceil_div(size, kTileElements);
@@ -187,7 +188,7 @@ __global__ void __launch_bounds__(kTileThreads)
     const uint32_t found = LineGroup{kTileThreads}.sum<uint32_t>(__popc(word));
     if (threadIdx.x == 0) tile_columns[tile] = found;
   }
-  if (!arrives_last(arrivals, gridDim.x)) return;
+  if (!arrivals->block_is_last(gridDim.x)) return;
   const uint64_t found = scan_in_place(tile_columns, tiles);
   if (threadIdx.x == 0) run.set_count(count, found);
 }
@@ -228,7 +229,7 @@ void launch(const Input& input, DeviceRef x, const Dim& count, DeviceRef indices
   const DeviceRef marks = recorder.scratch(tiles * kTileThreads * sizeof(uint32_t));
   const DeviceRef tile_columns = recorder.scratch(tiles * sizeof(uint64_t));
   recorder.launch("nonzero_mark", nonzero_mark<Element>, grid, input, x, marks, tile_columns,
-                  recorder.zeroed_scratch(sizeof(uint32_t)), count, recorder.run());
+                  recorder.zeroed_scratch(sizeof(ArrivalCounter)), count, recorder.run());
   recorder.launch("nonzero_expand",
                   recorder.fits_32_bits(size) ? nonzero_expand<uint32_t> : nonzero_expand<uint64_t>,
                   grid, input, marks, tile_columns, count, indices, recorder.run());

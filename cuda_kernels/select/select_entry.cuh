@@ -6,54 +6,23 @@
 
 #include "core/order_key.h"
 #include "cuda_kernels/launch.h"
+#include "cuda_kernels/primitives/bitonic_sort.cuh"
 #include "cuda_kernels/primitives/line_group.cuh"
 
 namespace winnow {
 
 inline constexpr int kMaxSelectThreads = 512;
-inline constexpr unsigned kFullWarp = LineGroup::kAllLanes;
 
 template <typename Key>
 using EntryOf = std::conditional_t<sizeof(Key) == sizeof(uint32_t), uint64_t, __uint128_t>;
 
-// Padding. It loses to every real entry, since an index has at most 31 bits.
-template <typename Entry>
-inline constexpr Entry kNoEntry = ~Entry{0};
-
+// It comes before kNoEntry, since an index has at most 31 bits.
 template <typename Key>
 __device__ EntryOf<Key> make_entry(Key key, uint32_t index) {
   return EntryOf<Key>{key} << 8 * sizeof(Key) | index;
 }
 
-template <typename Entry>
-__device__ Entry lesser(Entry a, Entry b) {
-  return b < a ? b : a;
-}
-
-template <typename Entry>
-__device__ Entry greater(Entry a, Entry b) {
-  return b < a ? a : b;
-}
-
-inline __device__ uint64_t from_lane_xor(uint64_t entry, int lanes) {
-  return __shfl_xor_sync(kFullWarp, entry, lanes);
-}
-
-inline __device__ __uint128_t from_lane_xor(__uint128_t entry, int lanes) {
-  return __uint128_t{from_lane_xor(uint64_t(entry >> 64), lanes)} << 64 |
-         from_lane_xor(uint64_t(entry), lanes);
-}
-
-inline __device__ int lane_id() { return threadIdx.x % kWarpSize; }
 inline __device__ LineGroup whole_block() { return {int(blockDim.x)}; }
-
-// Numbers blocks in the order that they start, so that one may wait for any with a lower ticket.
-inline __device__ uint32_t take_ticket(uint32_t* next) {
-  __shared__ uint32_t ticket;
-  if (threadIdx.x == 0) ticket = atomicAdd(next, 1);
-  __syncthreads();
-  return ticket;
-}
 
 // An entry's top bits are the element's key and its lowest the index. Those between are zero.
 template <typename Key>

@@ -1,4 +1,4 @@
-// Sorts entries: a block sorts a run in shared memory, and the whole device merges runs.
+// Merges the runs of entries that blocks have sorted, across the whole device.
 #pragma once
 
 #include <algorithm>
@@ -6,72 +6,6 @@
 #include "cuda_kernels/select/select_entry.cuh"
 
 namespace winnow {
-
-// These are bitonic networks in the form whose comparators all point one way: a merge begins by
-// pairing mirror images. Padding then never moves, so it needs no storage and no work.
-
-// One step between the lanes that differ in `lanes`, whose highest bit is `top`.
-template <typename Entry>
-__device__ Entry exchange(Entry own, int lanes, int top) {
-  const Entry other = from_lane_xor(own, lanes);
-  return (other < own) == ((lane_id() & top) == 0) ? other : own;
-}
-
-// Each of the lane's entries is sorted among the warp's, by itself.
-template <typename Entry, int kCount>
-__device__ void sort_lanes(Entry (&entries)[kCount]) {
-#pragma unroll 1
-  for (int size = 2; size <= kWarpSize; size *= 2) {
-#pragma unroll 1
-    for (int top = size / 2, lanes = size - 1; top > 0; lanes = top /= 2) {
-#pragma unroll
-      for (Entry& entry : entries) entry = exchange(entry, lanes, top);
-    }
-  }
-}
-
-// The steps that stay within 64 neighbours, which a warp holds in registers.
-template <typename Entry>
-__device__ void sort_within_warps(Entry* entries, int count, bool unsorted) {
-  for (int low = 2 * threadIdx.x - lane_id(); low - lane_id() < count; low += 2 * blockDim.x) {
-    const int high = low + kWarpSize;
-    Entry pair[] = {low < count ? entries[low] : kNoEntry<Entry>,
-                    high < count ? entries[high] : kNoEntry<Entry>};
-    if (unsorted) {
-      sort_lanes(pair);
-      pair[1] = from_lane_xor(pair[1], kWarpSize - 1);
-    }
-    Entry least = lesser(pair[0], pair[1]), most = greater(pair[0], pair[1]);
-#pragma unroll
-    for (int top = kWarpSize / 2; top > 0; top /= 2) {
-      least = exchange(least, top, top);
-      most = exchange(most, top, top);
-    }
-    if (low < count) entries[low] = least;
-    if (high < count) entries[high] = most;
-  }
-}
-
-// The whole block calls it. It begins and ends with a barrier.
-template <typename Entry>
-__device__ void sort_in_block(Entry* entries, int count) {
-  constexpr int kWarpShare = 2 * kWarpSize;
-  __syncthreads();
-  for (int size = kWarpShare; size == kWarpShare || size < 2 * count; size *= 2) {
-    for (int top = size / 2, bits = size - 1; top >= kWarpShare; bits = top /= 2) {
-      for (int pair = threadIdx.x;; pair += blockDim.x) {
-        const int low = 2 * pair - (pair & (top - 1)), high = low ^ bits;
-        if (low >= count) break;
-        if (high >= count) continue;
-        const Entry a = entries[low], b = entries[high];
-        if (b < a) entries[low] = b, entries[high] = a;
-      }
-      __syncthreads();
-    }
-    sort_within_warps(entries, count, size == kWarpShare);
-    __syncthreads();
-  }
-}
 
 // The layout of sorted runs in global memory: entries are [rows, per_row, pitch], and the runs'
 // lengths [rows, per_row].
@@ -97,6 +31,11 @@ struct RunMerge {
   WINNOW_HOST_DEVICE uint32_t blocks_per_run() const { return (from.pitch - 1) / kThreads + 1; }
   Grid grid(int64_t rows) const { return {rows * from.per_row * blocks_per_run(), kThreads}; }
   __device__ uint32_t row() const { return blockIdx.x / blocks_per_run() / from.per_row; }
+
+  // True in one thread for each row.
+  __device__ bool leads_row() const {
+    return threadIdx.x == 0 && blockIdx.x == row() * from.per_row * blocks_per_run();
+  }
 
   // Calls `put(run, rank, entry)` for this thread's entry, if it has one that is kept. `run` counts
   // the merged runs of all rows. `merged_lengths` may be null.

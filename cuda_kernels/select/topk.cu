@@ -6,6 +6,9 @@
 #include <array>
 
 #include "cuda_kernels/layout/layout.h"
+#include "cuda_kernels/primitives/arrival_counter.cuh"
+#include "cuda_kernels/primitives/flag.cuh"
+#include "cuda_kernels/primitives/ticket_counter.cuh"
 #include "cuda_kernels/select/select_block.cuh"
 
 namespace winnow {
@@ -150,8 +153,8 @@ __device__ void offer_finalists(const EntryOf<Key>* finalists, uint32_t k, uint3
 template <typename Key>
 __global__ void __launch_bounds__(kMaxSelectThreads, sizeof(Key) == sizeof(uint32_t) ? 2 : 1)
     topk_block_rows(Problem<Key> problem, uint32_t most_segments, int capacity, const void* x,
-                    EntryOf<Key>* finalists, uint32_t* arrivals, void* values, int64_t* indices,
-                    Run run) {
+                    EntryOf<Key>* finalists, ArrivalCounter* arrivals, void* values,
+                    int64_t* indices, Run run) {
   using Entry = EntryOf<Key>;
   extern __shared__ uint4 histogram[];
   Entry* queue = reinterpret_cast<Entry*>(histogram + blockDim.x);
@@ -171,7 +174,7 @@ __global__ void __launch_bounds__(kMaxSelectThreads, sizeof(Key) == sizeof(uint3
     finalists += int64_t{row_index} * most_segments * row.k;
     for (int rank = threadIdx.x; rank < row.k; rank += blockDim.x)
       finalists[rank * segments + segment] = rank < found ? queue[rank] : kNoEntry<Entry>;
-    if (!arrives_last(arrivals + row_index, segments)) return;
+    if (!arrivals[row_index].block_is_last(segments)) return;
     offer_finalists(finalists, row.k, segments, selector);
     selector.finish();
   }
@@ -179,26 +182,25 @@ __global__ void __launch_bounds__(kMaxSelectThreads, sizeof(Key) == sizeof(uint3
     row.write(rank, queue[rank], values, indices);
 }
 
-// What the blocks of one row share in a radix selection. It starts zeroed.
+// What the blocks of one row share in a radix selection. It lives in zeroed scratch, and the last
+// merge clears it.
 template <typename Key>
 struct Progress {
-  static constexpr uint32_t kSettled = 1u << 31;
+  RadixRange<Key> range;  // Narrowed by the last block of each pass, which then releases `passes`.
+  Flag passes;            // How many are done. That is also its stage, until the last.
+  ArrivalCounter arrivals;  // Of the blocks that have added to the row's histogram in this pass.
+  uint32_t candidates;      // Raised by the blocks that gather them, for the next kernel to read.
 
-  RadixRange<Key> range;
-  uint32_t stage;  // The passes done, and kSettled once the range is narrow enough.
-  uint32_t arrivals;
-  uint32_t candidates;
-
-  // Gives the stage once `pass` may start, or will never have to.
-  __device__ uint32_t await(uint32_t pass) const {
-    __shared__ uint32_t seen;
-    if (threadIdx.x == 0) {
-      while ((seen = *const_cast<const volatile uint32_t*>(&stage)) < pass) __nanosleep(64);
-      __threadfence();
-    }
+  // Returns once `pass` may start, or will never have to. The whole block calls it.
+  __device__ Flag::Message await(uint32_t pass) const {
+    if (pass == 0) return {};
+    __shared__ Flag::Message seen;
+    if (threadIdx.x == 0) seen = passes.acquire(pass);
     __syncthreads();
     return seen;
   }
+
+  __device__ void clear() { memset(this, 0, sizeof(*this)); }
 };
 
 struct RadixGrid {
@@ -231,7 +233,7 @@ __device__ void gather_candidates(const Row<Key>& row, EntryOf<Key> bound, uint3
     const auto [before, total] = LineGroup{kWarpSize}.scan_lanes<uint32_t>(__popc(within));
     if (total == 0) continue;
     uint32_t slot =
-        before + __shfl_sync(kFullWarp, lane_id() == 0 ? atomicAdd(count, total) : 0, 0);
+        before + __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(count, total) : 0, 0);
 #pragma unroll
     for (int i = 0; i < tile.kSize; ++i)
       if ((within >> i & 1) != 0) candidates[slot++] = tile[i];
@@ -243,23 +245,23 @@ __device__ void gather_candidates(const Row<Key>& row, EntryOf<Key> bound, uint3
 // leave at once. `histograms` starts zeroed, and is null where a row has one segment.
 template <typename Key>
 __global__ void __launch_bounds__(kMaxSelectThreads, sizeof(Key) == sizeof(uint32_t) ? 2 : 1)
-    topk_radix_select(Problem<Key> problem, RadixGrid grid, const void* x, uint32_t* tickets,
+    topk_radix_select(Problem<Key> problem, RadixGrid grid, const void* x, TicketCounter* tickets,
                       Progress<Key>* progress, uint4* histograms, EntryOf<Key>* candidates,
                       Run run) {
   __shared__ uint4 histogram[kMaxSelectThreads];
-  const uint32_t ticket = take_ticket(tickets), segment = ticket % grid.segments;
+  const uint32_t ticket = tickets->take(gridDim.x), segment = ticket % grid.segments;
   const uint32_t row_index = ticket / grid.segments % grid.rows;
   const uint32_t pass = ticket / grid.segments / grid.rows;
   const Row<Key> row(problem, run, x, row_index);
   if (!row.is_real) return;
 
   Progress<Key>& shared = progress[row_index];
-  const uint32_t stage = shared.await(pass);
+  const Flag::Message done = shared.await(pass);
+  if (done.value() != pass) return;
   RadixRange<Key> range = pass == 0 ? RadixRange<Key>{} : shared.range;
-  if (stage == (pass | shared.kSettled))
-    gather_candidates(row, range.high(), segment, grid.segments, &shared.candidates,
-                      candidates + int64_t{row_index} * grid.most_candidates);
-  if (stage != pass) return;
+  if (done.stage() == Flag::kLastStage)
+    return gather_candidates(row, range.high(), segment, grid.segments, &shared.candidates,
+                             candidates + int64_t{row_index} * grid.most_candidates);
 
   count_digits(row, range, segment, grid.segments, histogram);
   uint4 bins = histogram[threadIdx.x];
@@ -269,16 +271,15 @@ __global__ void __launch_bounds__(kMaxSelectThreads, sizeof(Key) == sizeof(uint3
     if (bins.y != 0) atomicAdd(&totals.y, bins.y);
     if (bins.z != 0) atomicAdd(&totals.z, bins.z);
     if (bins.w != 0) atomicAdd(&totals.w, bins.w);
-    if (!arrives_last(&shared.arrivals, grid.segments * (pass + 1))) return;
+    if (!shared.arrivals.block_is_last(grid.segments)) return;
     bins = totals;
     totals = {};
   }
   range.narrow(bins, row.k, problem.format);
   if (threadIdx.x != 0) return;
   shared.range = range;
-  __threadfence();
-  atomicExch(&shared.stage,
-             (pass + 1) | (range.through <= grid.most_candidates ? shared.kSettled : 0));
+  const bool is_narrow = range.through <= grid.most_candidates;
+  shared.passes.release(pass + 1, is_narrow ? Flag::kLastStage : pass + 1);
 }
 
 // Sorts the candidates, or with none the row itself, into runs. `candidates` is laid out as `runs`.
@@ -302,12 +303,14 @@ __global__ void __launch_bounds__(kMaxSelectThreads)
   if (threadIdx.x == 0) lengths[blockIdx.x] = count;
 }
 
-// With no `merged`, this is the last merge, and writes the outputs.
+// With no `merged`, this is the last merge, which writes the outputs and clears any `progress`.
 template <typename Key>
 __global__ void __launch_bounds__(RunMerge::kThreads, 4)
     topk_merge_runs(Problem<Key> problem, RunMerge merge, const void* x,
                     const EntryOf<Key>* entries, const uint32_t* lengths, EntryOf<Key>* merged,
-                    uint32_t* merged_lengths, void* values, int64_t* indices, Run run) {
+                    uint32_t* merged_lengths, Progress<Key>* progress, void* values,
+                    int64_t* indices, Run run) {
+  if (progress != nullptr && merge.leads_row()) progress[merge.row()].clear();
   const Row<Key> row(problem, run, x, merge.row());
   if (merged == nullptr) row.check_k(problem.plan, run, values, indices);
   merge.place(entries, lengths, merged_lengths, [&](int64_t to, uint32_t rank, EntryOf<Key> entry) {
@@ -398,7 +401,7 @@ class Launcher {
     DeviceRef finalists, arrivals;
     if (segments > 1) {
       finalists = recorder_.scratch(rows_ * segments * k_ * sizeof(Entry));
-      arrivals = recorder_.zeroed_scratch(rows_ * sizeof(uint32_t));
+      arrivals = recorder_.zeroed_scratch(rows_ * sizeof(ArrivalCounter));
     }
     recorder_.launch(segments > 1 ? "topk_split_rows" : "topk_block_rows", topk_block_rows<Key>,
                      {rows_ * segments, threads, shared_bytes}, problem_, segments, capacity, x_,
@@ -423,8 +426,8 @@ class Launcher {
     recorder_.launch("topk_radix_select", topk_radix_select<Key>,
                      {passes * rows_ * segments, threads}, problem_,
                      RadixGrid{uint32_t(rows_), uint32_t(segments), uint32_t(most_candidates)}, x_,
-                     recorder_.zeroed_scratch(sizeof(uint32_t)), candidates.progress, histograms,
-                     candidates.entries, recorder_.run());
+                     recorder_.zeroed_scratch(sizeof(TicketCounter)), candidates.progress,
+                     histograms, candidates.entries, recorder_.run());
     return candidates;
   }
 
@@ -449,8 +452,8 @@ class Launcher {
           is_last ? RunBuffers{} : RunBuffers::make<Entry>(rows_, merge.to, recorder_);
       recorder_.launch("topk_merge_runs", topk_merge_runs<Key>, merge.grid(rows_), problem_, merge,
                        x_, sorted.entries, sorted.lengths, merged.entries, merged.lengths,
-                       is_last ? values_ : DeviceRef{}, is_last ? indices_ : DeviceRef{},
-                       recorder_.run());
+                       is_last ? candidates.progress : DeviceRef{}, is_last ? values_ : DeviceRef{},
+                       is_last ? indices_ : DeviceRef{}, recorder_.run());
       runs = merge.to;
       sorted = merged;
     }

@@ -66,9 +66,10 @@ __global__ void unique_outputs(Dim size, int parts, bool sorted, const Part* x,
                                Part* values, int64_t* first_positions, int64_t* inverse,
                                int64_t* counts, Run run) {
   const int64_t length = run.size(size);
+  if (blockIdx.x == 0 && threadIdx.x == 0)
+    run.set_count(count, length == 0 ? 0 : heads_so_far[length - 1]);
   for_each_position(length, [&](int64_t at) {
     const uint32_t heads = heads_so_far[at];
-    if (at == length - 1) run.set_count(count, heads);
     const bool is_head = at == 0 || heads_so_far[at - 1] != heads;
     if (!is_head && inverse == nullptr) return;
 

@@ -290,6 +290,17 @@ TEST(Nms, TakesTheBoxCountFromTheDeviceWithoutAWait) {
   }
 }
 
+TEST(Nms, TakesItsBatchFromTheDevice) {
+  for (const Tuning& tuning : {kBlocks, kChain}) {
+    for (const int64_t batches : {0, 2}) {
+      Op op = nms(tuning);
+      op.device_sized = {{0, 0, batches}, {1, 0, batches}};
+      op.constants = {2, 3};
+      EXPECT_TRUE(devices_agree(op, scene({3, 2, 100}, 25, kNoLimit, real(0)))) << batches;
+    }
+  }
+}
+
 TEST(Nms, TakesTheScoreThresholdFromTheDeviceWithoutAWait) {
   const Text text{R"(<ir_version: 10, opset_import: ["": 18]>
       g (float[1, N, 4] boxes, float[1, 1, N] scores) => (int64[K, 3] selected)

@@ -65,18 +65,11 @@ struct Regime {
   Tuning tuning;
 };
 
-const Tuning kTwoPasses = {{"cumsum_two_pass_min_totals", 0}};
-
 const Regime kRegimes[] = {
-    {"cumsum_rows", {37, 43, 1}},
-    {"cumsum_rows", {2, 8191, 1}},
-    {"cumsum_single_pass", {2, 16391, 1}},
-    {"cumsum_rescan", {2, 16392, 1}, kTwoPasses},
-    {"cumsum_columns", {3, 19, 24}},
-    {"cumsum_columns", {3, 19, 7}},
-    {"cumsum_column_tiles", {3, 100, 5}},
-    {"cumsum_single_pass", {1, 1300, 33}},
-    {"cumsum_rescan", {2, 2100, 3}, kTwoPasses},
+    {"cumsum_rows", {37, 43, 1}},          {"cumsum_rows", {2, 8191, 1}},
+    {"cumsum_single_pass", {2, 16391, 1}}, {"cumsum_columns", {3, 19, 24}},
+    {"cumsum_columns", {3, 19, 7}},        {"cumsum_column_tiles", {3, 100, 5}},
+    {"cumsum_single_pass", {1, 1300, 33}}, {"cumsum_single_pass", {2, 2100, 3}},
 };
 
 TEST(CumSum, EachRegimeMatchesTheReferenceInEachMode) {
@@ -117,8 +110,6 @@ TEST(CumSum, MatchesTheReferenceAroundEachBoundary) {
       {"cumsum_columns", {1, 65, 32}, {{"cumsum_many_columns_bytes", 128}}},
       {"cumsum_column_tiles", {1, 256, 32}},
       {"cumsum_single_pass", {1, 257, 32}},
-      {"cumsum_single_pass", {1, 3840, 32}, {{"cumsum_two_pass_min_totals", 512}}},
-      {"cumsum_rescan", {1, 3841, 32}, {{"cumsum_two_pass_min_totals", 512}}},
       // Groups of 32 tiles of a row, and three levels of groups of 4 tiles of columns.
       {"cumsum_single_pass", {1, 34 * 8192 + 1, 1}},
       {"cumsum_single_pass", {1, 66 * 256, 17}},
@@ -175,14 +166,13 @@ TEST(CumSum, LongFloatSumsStayCloseToDouble) {
 
 TEST(CumSum, MovesLittleMoreThanItsCompulsoryBytes) {
   if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts bytes";
-  const Tuning out_of_cache = {{"cumsum_two_pass_max_bytes", 0}};
   for (const DType type : {DType::kFloat32, DType::kFloat16}) {
     for (const Extents& extents :
          {Extents{512, 256, 1}, Extents{16, 8001, 1}, Extents{1, 300000, 1}, Extents{1, 64, 2048},
           Extents{1, 8192, 32}, Extents{1, 50000, 4}}) {
       const Tensor x = small_wholes(type, extents);
       gpusim::reset_counters();
-      run(Target::kCuda, cumsum(0, 0, out_of_cache), {x, scalar(1)});
+      run(Target::kCuda, cumsum(), {x, scalar(1)});
       const gpusim::Counters counters = gpusim::read_counters();
       const double moved = counters.global_read_bytes + counters.global_write_bytes;
       EXPECT_GE(moved, 2.0 * x.bytes());
