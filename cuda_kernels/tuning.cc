@@ -3,12 +3,17 @@
 namespace winnow {
 namespace {
 
+// An entry that multiplies a size must not make it overflow.
+constexpr std::int64_t kMostFactor = 1 << 20;
+
 constexpr TuningEntry kTable[] = {
     // Every kernel.
-    {"max_32_bit_span", (1L << 31) - 1, "The largest offset for which kernels use 32 bits"},
+    {"max_32_bit_span", (1L << 31) - 1, "The largest offset for which kernels use 32 bits", 0,
+     (1L << 31) - 1},
 
     // Gathers and scatters.
-    {"index_blocks_per_multiprocessor", 32, "The most blocks in a grid; they loop over the rest"},
+    {"index_blocks_per_multiprocessor", 32, "The most blocks in a grid; they loop over the rest", 1,
+     kMostFactor},
     {"index_min_wide_row_bytes", 512, "From this width on, a warp reads each row's index once"},
     {"gather_max_staged_bytes", 64 << 10, "The longest line that is staged in shared memory"},
     {"gather_min_staged_picks", 2048, "The fewest elements that a block picks from a staged line"},
@@ -19,10 +24,11 @@ constexpr TuningEntry kTable[] = {
     {"scatter_max_owned_copy_bytes", 8 << 20, "The most data that this scatter also copies"},
     {"scatter_max_tile_rows", 48 << 10, "The most rows whose winners one block keeps on chip"},
     {"scatter_max_tile_scan", 32 << 10, "The most indices that any such block may read"},
-    {"scatter_tile_scan_ratio", 4, "Or it may read this many for each row that it keeps"},
+    {"scatter_tile_scan_ratio", 4, "Or it may read this many for each row that it keeps", 0,
+     kMostFactor},
 
     // Slices and other layout changes.
-    {"layout_max_blocks", 4096, "The most blocks of a layout kernel; beyond that, blocks loop"},
+    {"layout_max_blocks", 4096, "The most blocks of a layout kernel; beyond that, blocks loop", 1},
     {"slice_min_shifted_row_bytes", 256,
      "Shorter misaligned or reversed rows are read unit by unit, not as shifted vectors"},
     {"transpose_min_tiled_extent", 16,
@@ -31,13 +37,13 @@ constexpr TuningEntry kTable[] = {
     // TopK and NonMaxSuppression.
     {"topk_max_warp_k", 16, "Up to this k, a row of up to 256 stays in a warp's registers"},
     {"topk_max_block_k", 2048, "Up to this k, blocks stream rows in one launch; beyond, they sort"},
-    {"topk_block_threads", 512, "The most threads of a TopK block"},
+    {"topk_block_threads", 512, "The most threads of a TopK block", 32},
     {"topk_busy_blocks", 264, "Rows are split until this many blocks work"},
     {"topk_max_unselected_length", 32 << 10, "A row up to this length is sorted whole"},
     {"topk_min_transposed_elements", 1 << 17,
      "From this size on, TopK along an inner axis transposes its input first"},
-    {"select_run_length", 2048, "How many entries one block sorts for TopK or NMS, at most 2,048"},
-    {"select_merge_ways", 16, "The most sorted runs that one launch merges"},
+    {"select_run_length", 2048, "How many entries one block sorts for TopK or NMS", 1, 2048},
+    {"select_merge_ways", 16, "The most sorted runs that one launch merges", 2},
     {"nms_min_round", 256, "A block selects this many candidates first, or twice the limit"},
     {"nms_max_chained_lists", 16, "With more batches times classes, each list gets one block"},
     {"nms_min_chained_boxes", 768, "So it does with fewer boxes than this"},
@@ -58,11 +64,7 @@ constexpr TuningEntry kTable[] = {
     {"cumsum_short_column", 64, "One thread sums a column of up to this length"},
     {"cumsum_many_columns_bytes", 512 << 10,
      "One thread sums each column when one element of every column makes this many bytes"},
-    {"cumsum_two_pass_min_totals", 4097,
-     "From this many tile totals, zeroing them for a single pass costs a launch of its own"},
-    {"cumsum_two_pass_max_bytes", 8 << 20,
-     "An input up to this size is then read twice instead, the second time from the cache"},
-    {"matmul_tf32", 0, "1 lets cuBLAS round float operands to TF32, for tensor cores"},
+    {"matmul_tf32", 0, "1 lets cuBLAS round float operands to TF32, for tensor cores", 0, 1},
     {"matmul_max_workspace_bytes", 32 << 20, "The most scratch that one cuBLAS call gets"},
     {"matmul_topk_tile_bytes", 256 << 20,
      "The most scores that a MatMul before TopK holds at once"},
@@ -74,7 +76,8 @@ constexpr TuningEntry kTable[] = {
      "Outputs of device-side size with more capacity than this send only their actual bytes"},
     {"max_capacity_bytes", 256 << 20,
      "A buffer with more capacity than this is sized by reading its counts back"},
-    {"max_host_bytes", 16 << 10, "The largest tensor that is computed on the host while planning"},
+    {"max_host_bytes", 16 << 10, "The largest tensor that is computed on the host while planning",
+     -1},
     {"fusion_large_elements", 1 << 18,
      "From this size on, a lone op, a gather or a transpose keeps its own tuned kernel"},
     {"auto_min_elements", 1 << 15,

@@ -11,8 +11,9 @@ namespace winnow {
 // The tuning table with a session's overrides applied.
 class TuningValues {
  public:
-  // Throws InvalidArgument on a name that the table lacks. Scratch whose size is a matter of
-  // choice is cut to fit `spare_bytes`, the device memory that is left for runs.
+  // Throws InvalidArgument on a name that the table lacks, or a value out of its range. Scratch
+  // whose size is a matter of choice is cut to fit `spare_bytes`, the device memory that is left
+  // for runs.
   TuningValues(const std::map<std::string, std::int64_t>& overrides, std::int64_t spare_bytes);
 
   std::int64_t operator[](std::string_view name) const;

@@ -104,9 +104,10 @@ std::string difference(const Outcome& actual, const Outcome& expected, const Ran
 std::map<std::string, int64_t> random_tuning(Dice& dice) {
   std::map<std::string, int64_t> tuning;
   const int64_t rarity = dice.among({2, 5, 1000});
-  for (const auto& [name, value, meaning] : tuning_table())
+  for (const TuningEntry& entry : tuning_table())
     if (dice.one_in(rarity))
-      tuning.emplace(name, std::min(value, dice.among<int64_t>({1, 2, 8, 64, 512})));
+      tuning.emplace(entry.name,
+                     std::clamp(dice.among<int64_t>({1, 2, 8, 64, 512}), entry.least, entry.value));
   return tuning;
 }
 
