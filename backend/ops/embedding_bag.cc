@@ -1,4 +1,4 @@
-// EmbeddingBag, which graph/passes/fuse_embedding_bag.cc makes of PyTorch's Loop over bags.
+// EmbeddingBag, which passes make of PyTorch's Loops over bags.
 #include "cpu_kernels/reference/embedding_bag.h"
 
 #include "backend/ops/index_rules.h"

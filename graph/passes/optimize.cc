@@ -11,8 +11,9 @@ void optimize(Model& model, const OptimizeOptions& options) {
   remove_dead_nodes(model);
   if (options.rewrite) {
     // Tables stay as they are stored until their gathers have been found.
-    Sweep::run(model, {remove_no_ops, inline_constant_if, fold(Conversions::kKeep),
-                       remove_empty_guard(), lower_compress, fuse_embedding_bag});
+    Sweep::run(model,
+               {remove_no_ops, inline_constant_if, fold(Conversions::kKeep), remove_empty_guard(),
+                lower_compress, fuse_embedding_bag, fuse_bag_sequence});
     Sweep::run(model, {remove_no_ops, convert_after_gather});
     Sweep::run(model, {remove_no_ops, fold(Conversions::kFoldIfSmall)});
     Sweep::run(model, {merge_duplicates(options)});

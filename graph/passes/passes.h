@@ -37,6 +37,9 @@ Sweep::Pass remove_empty_guard();
 // A Loop that slices ids, gathers their rows and reduces them becomes EmbeddingBag.
 bool fuse_embedding_bag(Node& node, Sweep& sweep);
 
+// Likewise for the Loop that collects its bags in a sequence.
+bool fuse_bag_sequence(Node& node, Sweep& sweep);
+
 // A product that only TopK reads becomes MatMulTopK, which need not hold all of it.
 bool fuse_matmul_topk(Node& node, Sweep& sweep);
 
