@@ -152,7 +152,7 @@ struct SumReducer {
   WINNOW_HOST_DEVICE T finish(State total, int64_t length) const {
     if (length == 0) total = 0;
     if constexpr (reducing::kIsFloat<T>) {
-      if (kind == ReduceKind::kMean) total /= State(length);
+      if (kind == ReduceKind::kMean && length > 0) total /= State(length);
       if (kind == ReduceKind::kL2) total = sqrt(total);
       if (kind == ReduceKind::kLogSum) total = log(total);
       return reducing::from_real<T>(total);

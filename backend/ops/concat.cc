@@ -18,22 +18,39 @@ struct Pieces {
   int axis;
 };
 
-void expect_joinable(const Shape& a, const Shape& b, int axis) {
+bool are_joinable(const Shape& a, const Shape& b, int axis) {
   bool fits = a.size() == b.size();
   for (int i = 0; fits && i < std::ssize(a); ++i) fits = i == axis || a[i] == b[i];
-  if (!fits)
-    throw invalid("shapes {} and {} cannot be joined along axis {}", to_string(a), to_string(b),
-                  axis);
+  return fits;
+}
+
+bool is_empty(const Shape& shape) {
+  return capacity(shape) == 0 || std::ranges::find(shape, Dim(0)) != shape.end();
+}
+
+// The shape that the others must fit. Only where they disagree does it matter which have elements,
+// which may cost a wait.
+const Shape& leading_shape(const std::vector<Shape>& shapes, int64_t axis) {
+  const Shape& widest = *std::ranges::max_element(shapes, {}, &Shape::size);
+  const int along = normalize_axis(axis, std::ssize(widest));
+  const auto agrees = [&](const Shape& shape) {
+    return are_joinable(widest, shape, along) || (shape.size() == 1 && capacity(shape) == 0);
+  };
+  if (std::ranges::all_of(shapes, agrees)) return widest;
+  const auto filled = std::ranges::find_if_not(shapes, is_empty);
+  return filled == shapes.end() ? widest : *filled;
 }
 
 Pieces find_pieces(const std::vector<Shape>& shapes, int64_t axis) {
-  const Shape& model = *std::max_element(shapes.begin(), shapes.end(),
-                                         [](auto& a, auto& b) { return a.size() < b.size(); });
+  const Shape& model = leading_shape(shapes, axis);
   Pieces pieces{.shape = model, .axis = normalize_axis(axis, std::ssize(model))};
   for (int i = 0; i < std::ssize(shapes); ++i) {
-    // PyTorch lets a tensor of shape [0] stand for an empty one of any rank.
-    if (model.size() > 1 && shapes[i] == Shape{0}) continue;
-    expect_joinable(model, shapes[i], pieces.axis);
+    if (!are_joinable(model, shapes[i], pieces.axis)) {
+      // Exporters start a list with an empty tensor of any shape.
+      if (is_empty(shapes[i])) continue;
+      throw invalid("shapes {} and {} cannot be joined along axis {}", to_string(model),
+                    to_string(shapes[i]), pieces.axis);
+    }
     const Dim& length = shapes[i][pieces.axis];
     if (length.capacity() == 0) continue;
     pieces.inputs.push_back(i);

@@ -1,7 +1,5 @@
 #include "cpu_kernels/reference/pool.h"
 
-#include <algorithm>
-
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/window.h"
 #include "cpu_kernels/reference/wide.h"
@@ -61,8 +59,7 @@ void pool_cpu(CpuCall& call) {
   run_pool(call, plan_pool(call, kKind, kReach));
 }
 
-// As in ONNX's own tests, the indices count in the shape that the attributes imply, and
-// output_shape only adds zeros at the ends. Where it is smaller, they count in it instead.
+// The indices count in the output, as MaxPool's do in its input.
 void max_unpool_cpu(CpuCall& call) {
   const Images x = input_images(call);
   expect_shape(call, 1, "the indices", x.extents());
@@ -72,10 +69,8 @@ void max_unpool_cpu(CpuCall& call) {
   const Extents wanted = call.has_input(2) ? call.integers(2) : implied;
   if (wanted.size() != implied.size())
     throw invalid("output_shape {} must have {} values", to_string(wanted), implied.size());
-  const bool holds_implied =
-      std::equal(implied.begin(), implied.end(), wanted.begin(), std::less_equal());
   Tensor y = call.output(0, call.type(0), wanted);
-  max_unpool(call.input(0), call.input(1), holds_implied ? implied : wanted, y);
+  max_unpool(call.input(0), call.input(1), y);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "backend/ops/layout.h"
 #include "cuda_kernels/launch.h"
@@ -83,9 +84,11 @@ Shape plan_flatten(const OpCall& call) {
 
 Shape plan_squeeze(const OpCall& call) {
   Shape shape = call.shape(0);
-  std::vector<int> axes = axes_or_leading(call, 1, 0, std::ssize(shape));
+  std::set<int, std::greater<>> axes;  // One may be named twice, as by 2 and -1.
+  if (call.has_input(1))
+    for (const int64_t axis : call.integers(1))
+      axes.insert(normalize_axis(axis, std::ssize(shape)));
   if (axes.empty()) std::erase(shape, Dim(1));
-  std::sort(axes.rbegin(), axes.rend());
   for (const int axis : axes) {
     if (shape[axis] != 1)
       throw invalid("axis {} of shape {} does not have length 1", axis, to_string(call.shape(0)));

@@ -91,17 +91,13 @@ void pool_reference(const PoolPlan& plan, const Tensor& x, Tensor& y, int64_t* i
   });
 }
 
-void max_unpool(const Tensor& x, const Tensor& indices, const Extents& unpooled, Tensor& y) {
+void max_unpool(const Tensor& x, const Tensor& indices, Tensor& y) {
   fill_zero(y);
-  const int64_t count = element_count(unpooled);
-  const Extents strides = strides_of(y.extents());
   for (int64_t i = 0; i < x.size(); ++i) {
-    int64_t index = indices.values<int64_t>()[i];
-    if (!in_range(index, count)) throw_fault({FaultKind::kValueOutOfRange, i, index, count - 1});
-    int64_t offset = 0;
-    for (std::size_t axis = unpooled.size(); axis-- > 0; index /= unpooled[axis])
-      offset += index % unpooled[axis] * strides[axis];
-    copy_elements(x, i, y, offset, 1);
+    const int64_t index = indices.values<int64_t>()[i];
+    if (!in_range(index, y.size()))
+      throw_fault({FaultKind::kValueOutOfRange, i, index, y.size() - 1});
+    copy_elements(x, i, y, index, 1);
   }
 }
 

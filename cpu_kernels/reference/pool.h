@@ -9,7 +9,7 @@ namespace winnow {
 // the maximum, and a NaN is greater than any number.
 void pool_reference(const PoolPlan& plan, const Tensor& x, Tensor& y, int64_t* indices);
 
-// Puts each element of `x` at its index in `unpooled`, which is a corner of `y`. The rest is zero.
-void max_unpool(const Tensor& x, const Tensor& indices, const Extents& unpooled, Tensor& y);
+// Puts each element of `x` at its index in `y`. The rest is zero.
+void max_unpool(const Tensor& x, const Tensor& indices, Tensor& y);
 
 }  // namespace winnow

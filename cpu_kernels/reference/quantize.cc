@@ -83,7 +83,8 @@ Quantization fit_to_uint8(std::span<const float> values) {
     low = std::min(low, value);
     high = std::max(high, value);
   }
-  const float scale = (high == low ? 1 : high - low) / kMost;
+  const float step = (high - low) / kMost;
+  const float scale = step > 0 ? step : 1;
   const float zero_point = std::fmin(std::fmax(-low / scale, 0.0f), kMost);
   return {scale, static_cast<uint8_t>(std::rint(zero_point))};
 }

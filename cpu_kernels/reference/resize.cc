@@ -18,18 +18,19 @@ std::optional<double> source_of(const ResizePlan& plan, const ResizeAxis& axis, 
   const auto unscaled = [&](double x) { return x * axis.scale_denominator / axis.scale_numerator; };
   const auto x = static_cast<double>(position);
   const auto from = static_cast<double>(axis.from);
+  const auto to = static_cast<double>(axis.to);
   const double exact_to = from * axis.scale_numerator / axis.scale_denominator;
   switch (plan.mapping) {
     case kHalfPixel:
       return unscaled(x + 0.5) - 0.5;
     case kHalfPixelSymmetric:
-      return from / 2 * (1 - static_cast<double>(axis.to) / exact_to) + unscaled(x + 0.5) - 0.5;
+      return from / 2 * (1 - to / exact_to) + unscaled(x + 0.5) - 0.5;
     case kPytorchHalfPixel:
       return axis.to > 1 ? unscaled(x + 0.5) - 0.5 : 0;
     case kTfHalfPixel:
       return unscaled(x + 0.5);
     case kAlignCorners:
-      return axis.to > 1 ? x * (from - 1) / (exact_to - 1) : 0;
+      return axis.to > 1 ? x * (from - 1) / (to - 1) : 0;
     case kAsymmetric:
       return unscaled(x);
     case kCrop:
@@ -37,7 +38,7 @@ std::optional<double> source_of(const ResizePlan& plan, const ResizeAxis& axis, 
   }
   const double span = (axis.crop_end - axis.crop_begin) * (from - 1);
   const double source =
-      axis.crop_begin * (from - 1) + (axis.to > 1 ? x * span / (exact_to - 1) : span / 2);
+      axis.crop_begin * (from - 1) + (axis.to > 1 ? x * span / (to - 1) : span / 2);
   return source >= 0 && source <= from - 1 ? std::optional(source) : std::nullopt;
 }
 

@@ -11,7 +11,7 @@
 #include "core/errors.h"
 #include "core/fork_safe.h"
 #include "cpu_kernels/reference/wide.h"
-#include "cpu_kernels/tuned/finite.h"
+#include "cpu_kernels/tuned/moderate.h"
 
 namespace winnow {
 namespace {
@@ -156,11 +156,11 @@ class OneDnnCache {
                                    static_cast<int>(failure.status));
   }
 
-  bool is_finite(const Tensor& weights, ThreadPool& threads) {
-    if (!constant_weights_) return all_finite(weights.values<float>(), threads);
-    const auto finite = finite_.lock();
-    if (!*finite) *finite = all_finite(weights.values<float>(), threads);
-    return **finite;
+  bool is_moderate(const Tensor& weights, ThreadPool& threads) {
+    if (!constant_weights_) return all_moderate(weights.values<float>(), threads);
+    const auto moderate = moderate_.lock();
+    if (!*moderate) *moderate = all_moderate(weights.values<float>(), threads);
+    return **moderate;
   }
 
  private:
@@ -213,7 +213,7 @@ class OneDnnCache {
   const bool constant_weights_;
   ForkSafe<std::list<Shaped>> primitives_;
   ForkSafe<std::list<PackedWeights>> packed_;
-  ForkSafe<std::optional<bool>> finite_;
+  ForkSafe<std::optional<bool>> moderate_;
 };
 
 namespace {
@@ -286,8 +286,8 @@ bool would_hide_nan(const ConvPlan& plan, const ConvInputs& inputs, OneDnnCache&
                     ThreadPool& threads) {
   if (plan.activation.kind == Activation::Kind::kNone) return false;
   for (const Tensor* input : {&inputs.x, &inputs.bias, &inputs.residual})
-    if (!all_finite(values_if_any<float>(*input), threads)) return true;
-  return !cache.is_finite(inputs.weights, threads);
+    if (!all_moderate(values_if_any<float>(*input), threads)) return true;
+  return !cache.is_moderate(inputs.weights, threads);
 }
 
 Extents joined(Extents first, const Extents& second) {
@@ -353,7 +353,7 @@ bool onednn_pool(const PoolPlan& plan, const Tensor& x, Tensor& y, OneDnnCache& 
   const Geometry window(plan.window);
   if (!window.fits || (plan.counts_padding && window.overhangs)) return false;
   // oneDNN's maximum starts from the lowest float, and passes over a NaN.
-  if (plan.kind == kMax && !all_finite(x.values<float>(), context.threads())) return false;
+  if (plan.kind == kMax && !all_moderate(x.values<float>(), context.threads())) return false;
   const Algorithm algorithm = plan.kind == kMax     ? Algorithm::pooling_max
                               : plan.counts_padding ? Algorithm::pooling_avg_include_padding
                                                     : Algorithm::pooling_avg_exclude_padding;

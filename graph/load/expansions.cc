@@ -1,37 +1,20 @@
 #include "graph/load/expansions.h"
 
 #include "core/errors.h"
+#include "graph/load/attention.h"
+#include "graph/load/formulas.h"
 
 namespace winnow {
 namespace {
 
-// The lengths of axes `start` to `end`, as a list.
-ValueId lengths(Builder& add, ValueId value, int64_t start, int64_t end) {
-  return add.add("Shape", DType::kInt64, {value}, {{"start", start}, {"end", end}});
-}
-
-ValueId binary(Builder& add, std::string_view op, ValueId a, ValueId b) {
-  return add.add(op, add.element(a), {a, b});
-}
+using namespace formulas;
 
 ValueId slice_last_axis(Builder& add, ValueId x, ValueId start, ValueId end, int64_t step = 1) {
   return add.add("Slice", add.element(x), {x, start, end, add.list({-1}), add.list({step})});
 }
 
-// [batch, heads, sequence, size] and [batch, sequence, heads * size] both become
-// [batch, heads or 1, sequence, 1 or heads, size].
-ValueId with_heads_on_either_side(const Node& node, Builder& add) {
-  const ValueId x = node.inputs[0];
-  const ValueId inner_heads_by_rank = add.list({0, 0, 0, node.integer("num_heads", 0), 1});
-  const ValueId inner = binary(add, "Gather", inner_heads_by_rank, add.shape_of(add.shape_of(x)));
-  const ValueId outer = add.add("ReduceProd", DType::kInt64, {lengths(add, x, 1, -2)});
-  const ValueId size = binary(add, "Div", lengths(add, x, -1, kToTheEnd), inner);
-  return add.reshape(
-      x, add.concat({lengths(add, x, 0, 1), outer, lengths(add, x, -2, -1), inner, size}));
-}
-
 void rotary_embedding(const Node& node, Builder& add) {
-  const ValueId x = with_heads_on_either_side(node, add);
+  const ValueId x = with_heads_on_either_side(add, node.inputs[0], node.integer("num_heads", 0));
   const int64_t given = node.integer("rotary_embedding_dim", 0);
   const ValueId rotated = given > 0 ? add.list({given}) : lengths(add, x, -1, kToTheEnd);
   const ValueId half = binary(add, "Div", rotated, add.list({2}));
@@ -57,16 +40,6 @@ void rotary_embedding(const Node& node, Builder& add) {
       add.concat({turned, slice_last_axis(add, x, rotated, add.list({kToTheEnd}))}, -1);
   add.define(node.outputs[0], "Reshape", {y, add.shape_of(node.inputs[0])},
              {{"allowzero", int64_t{1}}});
-}
-
-ValueId scalar(Builder& add, int64_t number) {
-  return add.constant(Tensor::of<int64_t>({}, {number}));
-}
-
-// 0 up to the length of an axis.
-ValueId positions(Builder& add, ValueId value, int64_t axis) {
-  const ValueId length = binary(add, "Gather", add.shape_of(value), scalar(add, axis));
-  return add.add("Range", DType::kInt64, {scalar(add, 0), length, scalar(add, 1)});
 }
 
 // Conv would need the number of channels as an attribute, so this gathers each window instead.
@@ -133,21 +106,38 @@ void affine_grid(const Node& node, Builder& add) {
   const ValueId reach =
       binary(add, "Max", binary(add, "Sub", sides, scalar(add, node.flag("align_corners"))),
              scalar(add, 1));
-  const DType real = add.element(theta) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  const ValueId places = binary(add, "Div", add.cast(offset, real), add.cast(reach, real));
+  const DType wide = add.element(theta) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  const ValueId places = binary(add, "Div", add.cast(offset, wide), add.cast(reach, wide));
   const ValueId homogeneous =
-      add.add("Pad", real, {places, add.list({0, 0, 0, 1}), add.cast(scalar(add, 1), real)});
-  const ValueId transposed = add.add("Transpose", real, {add.cast(theta, real)},
+      add.add("Pad", wide, {places, add.list({0, 0, 0, 1}), add.cast(scalar(add, 1), wide)});
+  const ValueId transposed = add.add("Transpose", wide, {add.cast(theta, wide)},
                                      {{"perm", std::vector<int64_t>{0, 2, 1}}});
   const ValueId grid = add.reshape(binary(add, "MatMul", homogeneous, transposed),
                                    add.concat({part(size, 0, 1), part(size, 2, kToTheEnd), rank}));
   add.define(node.outputs[0], "CastLike", {grid, theta});
 }
 
+// ONNX's own body takes only floats, and its difference of two means can fall below zero.
+void mean_variance_normalization(const Node& node, Builder& add) {
+  const DType wide =
+      add.element(node.inputs[0]) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  const ValueId x = add.cast(node.inputs[0], wide), axes = add.list(node.integers("axes"));
+  const ValueId centered = binary(add, "Sub", x, binary(add, "ReduceMean", x, axes));
+  const ValueId variance = binary(add, "ReduceMean", binary(add, "Mul", centered, centered), axes);
+  const ValueId deviation =
+      binary(add, "Add", add.add("Sqrt", wide, {variance}), real(add, 1e-9, wide));
+  add.define(node.outputs[0], "CastLike",
+             {binary(add, "Div", centered, deviation), node.inputs[0]});
+}
+
 }  // namespace
 
-bool expand_without_shapes(const Node& node, Builder& add) {
-  if (is_op(node, "RotaryEmbedding")) {
+bool expand_without_body(const Node& node, Builder& add) {
+  if (is_op(node, "Attention")) {
+    expand_attention(node, add);
+  } else if (is_op(node, "MeanVarianceNormalization")) {
+    mean_variance_normalization(node, add);
+  } else if (is_op(node, "RotaryEmbedding")) {
     rotary_embedding(node, add);
   } else if (is_op(node, "CausalConvWithState")) {
     causal_conv(node, add);

@@ -4,9 +4,10 @@
 
 namespace winnow {
 
-// ONNX builds the function bodies of RotaryEmbedding and CausalConvWithState from their inputs'
-// shapes, which only a run knows, and its body of AffineGrid fails on a batch of one. For those
-// three, this adds nodes that suit any shape and returns true.
-bool expand_without_shapes(const Node& node, Builder& add);
+// Some of ONNX's function bodies cannot serve. Those of RotaryEmbedding and CausalConvWithState are
+// built from shapes, which only a run knows; those of AffineGrid, Attention and
+// MeanVarianceNormalization are wrong for some inputs. For such an op, this adds nodes that suit
+// any input and returns true.
+bool expand_without_body(const Node& node, Builder& add);
 
 }  // namespace winnow

@@ -359,7 +359,7 @@ class Resolver {
 
   void expand_schema(Call call, const Schema& schema, const Schema& newest, Graph& graph) {
     std::vector<Node> added;
-    if (Builder builder(model_, added, call.node); expand_without_shapes(call.node, builder)) {
+    if (Builder builder(model_, added, call.node); expand_without_body(call.node, builder)) {
       for (Node& each : added) place_rewritten(std::move(each), false, graph);
       return;
     }

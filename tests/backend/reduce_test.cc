@@ -50,7 +50,7 @@ TEST(Reduce, EachKindGivesItsValueAndItsIdentity) {
     const char* kind;
     float of_values;
     float of_nothing;
-  } cases[] = {{"Sum", 11, 0},          {"Mean", 11 / 3.0f, kNan},
+  } cases[] = {{"Sum", 11, 0},          {"Mean", 11 / 3.0f, 0},
                {"L1", 19, 0},           {"L2", 13, 0},
                {"SumSquare", 169, 0},   {"LogSum", 2.3978953f, -kInfinity},
                {"Prod", -144, 1},       {"LogSumExp", 12.000124f, -kInfinity},
