@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "graph/authoring/raise_opset.h"
 #include "graph/load/schema.h"
 
 namespace winnow {
@@ -246,17 +247,21 @@ GraphBuilder::GraphBuilder(const OnnxModel& model, int opset) : draft_(draft_fro
 
 int GraphBuilder::opset() const { return draft_->opset; }
 
+Expr declare_input(Draft& draft, const std::string& name, const ValueType& type) {
+  if (draft.is_in_body()) throw invalid("input '{}' is declared inside a body", name);
+  if (name.empty()) throw invalid("an input needs a name");
+  if (type.element == DType::kUndefined) throw invalid("input '{}' needs an element type", name);
+  const auto is_named_so = [&](const auto& output) { return output.first == name; };
+  if (std::any_of(draft.outputs.begin(), draft.outputs.end(), is_named_so) ||
+      !draft.names.insert(name).second)
+    throw invalid("the name '{}' is taken", name);
+  describe_port(name, type, *draft.graph().add_input());
+  return draft.expr(name, type);
+}
+
 Expr GraphBuilder::input(const std::string& name, DType type,
                          const std::vector<AxisLength>& shape) {
-  if (draft_->is_in_body()) throw invalid("input '{}' is declared inside a body", name);
-  if (name.empty()) throw invalid("an input needs a name");
-  if (type == DType::kUndefined) throw invalid("input '{}' needs an element type", name);
-  const auto is_named_so = [&](const auto& output) { return output.first == name; };
-  if (std::any_of(draft_->outputs.begin(), draft_->outputs.end(), is_named_so) ||
-      !draft_->names.insert(name).second)
-    throw invalid("the name '{}' is taken", name);
-  describe_port(name, tensor_type(type, shape), *draft_->graph().add_input());
-  return draft_->expr(name, tensor_type(type, shape));
+  return declare_input(*draft_, name, tensor_type(type, shape));
 }
 
 void GraphBuilder::output(const std::string& name, const Expr& given) {

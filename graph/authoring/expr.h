@@ -43,6 +43,9 @@ class OpsetTooOld : public InvalidArgument {
   using InvalidArgument::InvalidArgument;
 };
 
+// GraphBuilder::input, for a type that may have no shape.
+Expr declare_input(Draft& draft, const std::string& name, const ValueType& type);
+
 // Runs `add`. Where that is inexpressible, tries it at each later opset to name the first that can.
 void explaining_opset(Draft& draft, std::string_view what, FunctionRef<void()> add);
 

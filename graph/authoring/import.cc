@@ -1,7 +1,6 @@
 // Copies the nodes of another model, or of a function, into a draft.
-#include <onnx/inliner/inliner.h>
-
 #include "graph/authoring/draft.h"
+#include "graph/authoring/raise_opset.h"
 
 namespace winnow {
 namespace {
@@ -177,12 +176,7 @@ Exprs import_model(Draft& draft, const OnnxModel& model, const Exprs& inputs) {
   if (names.size() != inputs.size())
     throw invalid("it takes {} inputs, not {}", names.size(), inputs.size());
   onnx::ModelProto proto = model.file().proto;
-  try {
-    onnx::inliner::InlineLocalFunctions(proto, true);
-  } catch (const std::exception& failure) {
-    throw error<InvalidModel>("its functions cannot be inlined: {}", failure.what());
-  }
-  raise_opset(proto, std::max(model.opset(), draft.opset));
+  inline_at_opset(proto, draft.opset);
   infer_shapes(proto);
   forget_length_names(*proto.mutable_graph());
   import_domains(proto, draft.file.proto);

@@ -1,6 +1,5 @@
 #include "graph/authoring/model_file.h"
 
-#include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/implementation.h>
 
 #include <climits>
@@ -295,22 +294,6 @@ void fit_ir_version(onnx::ModelProto& model) {
     keep_if(*graph.mutable_input(), [&](auto& input) { return !constants.contains(input.name()); });
   }
   model.set_ir_version(version);
-}
-
-void raise_opset(onnx::ModelProto& model, int opset) {
-  const int own = default_opset(model);
-  keep_if(*model.mutable_opset_import(),
-          [](const auto& import) { return !is_default_domain(import.domain()); });
-  model.add_opset_import()->set_version(own);
-  if (opset == own) return;
-  try {
-    onnx::inliner::InlineLocalFunctions(model, true);
-    infer_shapes(model);
-    model = onnx::version_conversion::ConvertVersion(model, opset);
-  } catch (const std::exception& failure) {
-    throw error<InvalidModel>("the model cannot be converted from opset {} to {}: {}", own, opset,
-                              failure.what());
-  }
 }
 
 TypesByName declared_types(const onnx::GraphProto& graph) {

@@ -51,9 +51,6 @@ int default_opset(const onnx::ModelProto& model);
 // Raises the IR version to the lowest that the opsets allow.
 void fit_ir_version(onnx::ModelProto& model);
 
-// `opset` is at least the model's own.
-void raise_opset(onnx::ModelProto& model, int opset);
-
 // The type of each value of the main graph: as declared, and else as inferred.
 using TypesByName = std::unordered_map<std::string, ValueType>;
 TypesByName declared_types(const onnx::GraphProto& graph);

@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "graph/authoring/model_file.h"
+#include "graph/authoring/raise_opset.h"
 
 namespace winnow {
 namespace {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import winnow
-from built_models import build, check, floats, ints, recipe, sessions, uniform
+from built_models import build, check, floats, ints, ort_session, recipe, sessions, uniform
 
 
 def softmax(x):
@@ -297,3 +297,55 @@ def test_rows_without_a_candidate_still_give_a_token():
 def test_bad_arguments_are_named(name, shapes, arguments, message):
     with pytest.raises(winnow.InvalidArgument, match=message):
         build(recipe(name, **arguments), 18, [floats(*shape) for shape in shapes], True)
+
+
+def attach_yolo(shape, **options):
+    graph = winnow.GraphBuilder(18)
+    model = graph.build(head=-graph.input("x", np.float32, shape))
+    return bytes(winnow.attach(model, "yolo", **options))
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [
+        *(("v8", (1, *sides)) for sides in [(84, 8400), (605, 8400), (84, 189), (105, 2100)]),
+        *(("v5", (1, *sides)) for sides in [(25200, 85), (6300, 84), (1575, 606), (None, 85)]),
+        ("v8", (None, 84, None)),
+    ],
+)
+def test_an_evident_layout_is_read_from_the_shape(layout, shape):
+    assert attach_yolo(shape) == attach_yolo(shape, layout=layout)
+
+
+@pytest.mark.parametrize(
+    "sides", [(605, 525), (4589, 2100), (605, 84), (189, 606), (100, 80), (None, 8400), (50, 50)]
+)
+def test_an_ambiguous_layout_is_refused(sides):
+    with pytest.raises(winnow.InvalidArgument, match=r"layout of a head .* v5 or v8"):
+        attach_yolo((1, *sides))
+
+
+def test_images_without_detections_may_lie_between_others():
+    head = yolo_head("v8", 5, 24, 3)
+    head[[0, 2, 4], 4:] = 0
+
+    def meaning(head):
+        return combined_nms(*yolo_decode(head, "v8"), np.float32)
+
+    check(recipe("yolo", layout="v8"), meaning, head, head[1:2], head[:1], since=10)
+
+
+def test_a_samplers_inputs_take_one_number_or_one_for_each_row():
+    graph = winnow.GraphBuilder(18)
+    model = graph.build(logits=-graph.input("x", np.float32, ["batch", 4]))
+    attached = winnow.attach(model, "sample", inputs=["temperature", "p"])
+    feeds = {"x": np.float32([[3, 2, 1, 0]] * 2), "uniform": np.float32([0.9, 0.9])}
+    for session in (winnow.InferenceSession(attached, "cpu"), ort_session(attached)):
+        for temperature, p, tokens in [
+            (0, 1, [3, 3]),
+            ([1e3], 1, [0, 0]),
+            ([0, 1e3], 1, [3, 0]),
+            (1e3, [1, 0.4], [0, 2]),
+        ]:
+            given = {"temperature": np.array(temperature, np.float32), "p": np.array(p, np.float32)}
+            assert session.run(["tokens"], feeds | given)[0].tolist() == tokens

@@ -131,6 +131,23 @@ def test_dynamic_partition():
     )
 
 
+@pytest.mark.parametrize("stray", [-1, 3])
+@pytest.mark.parametrize(
+    ("write", "arguments"),
+    [
+        (recipe("dynamic_partition", count=3), lambda stray: (floats(2), ints(0, stray))),
+        (recipe("dynamic_stitch"), lambda stray: (ints(2, -abs(stray)), floats(2))),
+        (recipe("sparse_to_dense"), lambda stray: (ints([0, stray]), floats(1), ints(4, 3))),
+        (recipe("sparse_fill_empty_rows"), lambda stray: (ints([stray, 0]), floats(1), ints(3, 4))),
+    ],
+)
+def test_a_place_that_does_not_exist_is_refused(write, arguments, stray):
+    arrays = arguments(stray)
+    for _, session in sessions(build(write, 11, arrays, True)):
+        with pytest.raises(Exception, match=r"out of range|out of data bounds|invalid indice"):
+            session.run(None, {f"x{n}": array for n, array in enumerate(arrays)})
+
+
 def test_dynamic_stitch():
     def meaning(first, second, *data):
         indices = [*first.ravel(), *second.ravel()]

@@ -170,9 +170,12 @@ Expr as_rows(const Expr& x, int64_t count) {
 
 NamedExprs dynamic_partition(Arguments& in) {
   const Expr partitions = in.indices("partitions");
-  const Expr rows = as_rows(in.tensor("x"), rank_of(partitions)), flat = ravel(partitions);
+  const Expr rows = as_rows(in.tensor("x"), rank_of(partitions));
+  const int64_t count = in.integer("count", 1);
+  // The lookup changes no number, but refuses that of a part which does not exist.
+  const Expr flat = gather(first_axes(count), not_negative(ravel(partitions), count));
   NamedExprs parts;
-  for (int64_t part = 0; part < in.integer("count", 1); ++part)
+  for (int64_t part = 0; part < count; ++part)
     parts.push_back({fmt::format("part_{}", part), select_rows(rows, equal(flat, part))});
   return parts;
 }
@@ -190,11 +193,11 @@ NamedExprs dynamic_stitch(Arguments& in) {
   const Expr indices = concat(all_indices, 0), rows = concat(all_rows, 0);
 
   // ONNX leaves a scatter to one place twice undefined, so only each index's last use is scattered.
-  const Expr total = length(indices, 0);
+  const Expr total = length(indices, 0), bound = bound_of(indices);
   const Exprs found = unique(in.graph.slice(indices, -1, kToStart, 0, -1), true);
-  const Expr sources = apply(
-      "ScatterElements",
-      {filled({bound_of(indices)}, total), found[kDistinct], total - 1 - found[kFirstPositions]});
+  const Expr sources =
+      apply("ScatterElements", {filled({bound}, total), not_negative(found[kDistinct], bound),
+                                total - 1 - found[kFirstPositions]});
   return result(gather(append_row(rows, in.filler("fill", rows)), sources));
 }
 

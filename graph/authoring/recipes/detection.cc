@@ -83,6 +83,7 @@ struct Survivors {
   Expr indices;
   Expr boxes;  // Positions in `all_boxes`, of which only the few that are picked are read.
   Expr all_boxes;
+  Expr most_per_image;
 };
 
 Survivors suppress(Arguments& in, const Candidates& candidates, int64_t count) {
@@ -113,6 +114,7 @@ Survivors suppress(Arguments& in, const Candidates& candidates, int64_t count) {
             {{"center_point_box", candidates.are_centered}})
           .with_shape({-1, 3});
 
+  const Expr most_per_class = minimum(box_count, std::min(per_class, count));
   const auto column = [&](int at) { return squeeze(slice(rows, 1, at, at + 1), 1); };
   const Expr list = column(0), label = column(1), box = column(2);
   const Expr flat_box = list * box_count + box;
@@ -123,16 +125,39 @@ Survivors suppress(Arguments& in, const Candidates& candidates, int64_t count) {
                                    : label,
           .indices = box,
           .boxes = flat_box,
-          .all_boxes = apply("Flatten", {boxes}, {{"axis", 2}})};
+          .all_boxes = apply("Flatten", {boxes}, {{"axis", 2}}),
+          .most_per_image = is_agnostic ? most_per_class : classes * most_per_class};
+}
+
+// Each image's survivors as a row of scores, and the position of its first among them all.
+struct ImageRows {
+  Expr scores;
+  Expr starts;
+};
+
+ImageRows group_by_image(const Survivors& kept, const Expr& like) {
+  if (known_length(like, 0) == 1) return {unsqueeze(kept.scores, 0), 0};
+  const Expr batch = length(like, 0), total = length(kept.images, 0), positions = iota(total);
+  // A row that follows another of its image writes past the batch, to a place of its own.
+  const Expr is_first = kept.images > slice(concat({{-1}, kept.images}, 0), 0, 0, total);
+  const Expr places = where(is_first, kept.images, positions + batch);
+  const Expr table = apply("ScatterElements", {filled({batch + total}, 0), places, positions});
+  const Expr starts = unsqueeze(slice(table, 0, 0, batch), 1);
+
+  // A window may run on into other images, or into one row that is added at the end.
+  const Expr window = minimum(starts + iota(minimum(kept.most_per_image, total)), total);
+  const Expr is_its_own =
+      equal(gather(concat({kept.images, {-1}}, 0), window), unsqueeze(iota(batch), 1));
+  return {where(is_its_own, gather(concat({kept.scores, {0}}, 0), window), -kInfinity), starts};
 }
 
 NamedExprs detect(Arguments& in, const Candidates& candidates, const Expr& like) {
   const int64_t count = in.integer("max_detections", 1);
   const Survivors kept = suppress(in, candidates, count);
-  const Expr is_its_own = equal(unsqueeze(iota(length(candidates.scores, 0)), 1), kept.images);
-  const Ranking ranking = rank_candidates(where(is_its_own, kept.scores, -kInfinity), count);
+  const ImageRows images = group_by_image(kept, like);
+  const Ranking ranking = rank_candidates(images.scores, count);
 
-  const Expr rows = where(ranking.is_valid, ranking.positions + 1, 0);
+  const Expr rows = where(ranking.is_valid, ranking.positions + images.starts + 1, 0);
   const Expr boxes = pick_rows(kept.all_boxes, pick_rows(kept.boxes + 1, rows));
   return results(ranking,
                  {candidates.are_centered ? center_to_corners(boxes) : boxes,
@@ -149,15 +174,34 @@ NamedExprs combined_nms(Arguments& in) {
   return detect(in, {boxes, transpose(scores, {0, 2, 1}), are_centered}, in.tensor("scores", {3}));
 }
 
+// Whether some image size gives so many boxes. Grids of strides 8, 16 and 32 have 21 cells for each
+// of the coarsest, or 85 with a fourth stride; v5 has three boxes in a cell, and its tiny models
+// two strides.
+bool fits_grids(int64_t boxes, bool is_v5) {
+  if (is_v5) return boxes % (3 * 21) == 0 || boxes % (3 * 5) == 0;
+  return boxes % 21 == 0 || (boxes % 85 == 0 && boxes > 85);
+}
+
+// Whether a head surely has `channels` and `boxes` this way round. Either may be -1, for free.
+bool is_evident(int64_t channels, int64_t boxes, bool is_v5) {
+  constexpr int64_t kManyChannels = 500, kClearRatio = 3, kSureRatio = 16;
+  if (channels < 0) return false;
+  const bool could_be_boxes = fits_grids(channels, !is_v5);
+  if (boxes < 0) return channels < kManyChannels || !could_be_boxes;
+  if (could_be_boxes) return fits_grids(boxes, is_v5) && boxes / kSureRatio >= channels;
+  return boxes / kClearRatio >= channels || (boxes > channels && fits_grids(boxes, is_v5));
+}
+
 bool has_v5_layout(const Arguments& in, const Expr& head) {
   const std::string layout = in.choice("layout", {"auto", "v5", "v8"});
   if (layout != "auto") return layout == "v5";
-  // The channels are fixed, and fewer than the boxes.
   const int64_t second = known_length(head, 1), third = known_length(head, 2);
-  if (second == third)
-    throw invalid("the layout of a head of {} is not evident; give v5 or v8",
-                  to_string(head.type()));
-  return second < 0 || (third >= 0 && third < second);
+  if (is_evident(third, second, true)) return true;
+  if (is_evident(second, third, false)) return false;
+  throw invalid(
+      "the layout of a head of {} is not evident, as either axis could count boxes; "
+      "give the layout as v5 or v8",
+      to_string(head.type()));
 }
 
 struct Head {

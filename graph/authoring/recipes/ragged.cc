@@ -81,7 +81,8 @@ NamedExprs sparse_to_dense(Arguments& in) {
   const Expr indices = in.indices("indices", {2}), values = in.tensor("values", {0, 1});
   const Expr blank = filled(read_shape(in, "dense_shape", known_length(indices, 1)),
                             in.filler("default_value", values));
-  return {{"result", apply("ScatterND", {blank, indices, filled({length(indices, 0)}, values)})}};
+  return {{"result", apply("ScatterND", {blank, not_negative(indices, apply("Shape", {blank})),
+                                         filled({length(indices, 0)}, values)})}};
 }
 
 NamedExprs sparse_reshape(Arguments& in) {
@@ -107,9 +108,10 @@ NamedExprs sparse_reshape(Arguments& in) {
 
 NamedExprs sparse_fill_empty_rows(Arguments& in) {
   const Expr indices = in.indices("indices", {2}), values = in.tensor("values", {1});
-  const Expr rows = gather(indices, 0, 1);
-  const Expr is_empty =
-      equal(count_occurrences(rows, gather(in.indices("dense_shape", {1}), 0)), 0);
+  const Expr height = gather(in.indices("dense_shape", {1}), 0);
+  // The lookup changes no number, but refuses that of a row which does not exist.
+  const Expr rows = gather(iota(height), not_negative(gather(indices, 0, 1), height));
+  const Expr is_empty = equal(count_occurrences(rows, height), 0);
   const Expr added = squeeze(apply("NonZero", {is_empty}), 0);
   const Expr first_axis = cast(equal(iota(length(indices, 1)), 0), kIndex);
   const Expr all_indices = concat({indices, unsqueeze(added, 1) * first_axis}, 0);

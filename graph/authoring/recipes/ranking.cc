@@ -42,6 +42,7 @@ NamedExprs sample(Arguments& in) {
   const AxisLength batch = declared_shape(logits)[0];
   if (rank_of(logits) == 3) logits = gather(logits, -1, 1);
   const auto for_each_row = [&](const char* name) {
+    if (!in.tensor(name).type().shape) return apply("Reshape", {in.as(kFloat, name), {-1, 1}});
     const Expr value = in.as(kFloat, name, {0, 1});
     if (const Tensor* constant = constant_of(value))
       for (const float number : constant->values<float>())
@@ -147,7 +148,8 @@ Expr invert(const Expr& order) {
 }
 
 RecipeTable ranking_recipes() {
-  const ValueType number = tensor_type(kFloat, {});
+  // With no shape, so that a run may give a scalar or a vector.
+  const ValueType numbers{.kind = ValueKind::kTensor, .element = kFloat};
   return {
       {{"top_k",
         "A classifier's best labels and their scores",
@@ -160,8 +162,8 @@ RecipeTable ranking_recipes() {
          required("uniform", "[batch] random numbers in [0, 1)", tensor_type(kFloat, {-1})),
          option("k", "How many tokens compete; 0 for all", 50),
          option("p", "Keeps the fewest whose probability reaches this; one, or [batch]", 1.0,
-                number),
-         option("temperature", "Divides the logits; one, or [batch]", 1.0, number)}},
+                numbers),
+         option("temperature", "Divides the logits; one, or [batch]", 1.0, numbers)}},
        sample},
       {{"retrieve",
         "The rows of a corpus that are nearest to each query",

@@ -72,6 +72,12 @@ Expr invert(const Expr& order);
 enum UniqueOutput : uint8_t { kDistinct, kFirstPositions, kInverse, kCounts, kUniqueOutputs };
 Exprs unique(const Expr& vector, bool sorted);
 
+// For indices that must not count from the end: a negative one becomes `bound`, which is then
+// refused as out of range.
+inline Expr not_negative(const Expr& indices, const Expr& bound) {
+  return where(indices < 0, bound, indices);
+}
+
 Expr select_rows(const Expr& x, const Expr& is_selected);
 
 // Adds a row that holds one scalar throughout.

@@ -201,8 +201,8 @@ class Attachment {
     if (type.kind == ValueKind::kNone)
       throw invalid("{}: '{}' cannot be an input of the model", recipe_.name, parameter.name);
     ports_.insert(parameter.name);
-    arguments_.push_back({parameter.name, graph_.input(parameter.name, type.element,
-                                                       {type.shape->begin(), type.shape->end()})});
+    arguments_.push_back(
+        {parameter.name, declare_input(*graph_.constant(0).data().draft, parameter.name, type)});
   }
 
   bool is_missing(const Parameter& parameter) const {
