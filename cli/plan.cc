@@ -60,7 +60,7 @@ std::string summary(const Plan& plan) {
                      counted(placed(Place::kCuda), "node"), placed(Place::kCpu),
                      placed(Place::kHost), counted(launches, "launch"),
                      counted(plan.segments.size(), "wait"),
-                     plan.replayable ? "; replayed as one CUDA graph" : "");
+                     plan.replayable ? "; replayed with no work on the host" : "");
 }
 
 }  // namespace

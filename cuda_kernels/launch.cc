@@ -34,27 +34,10 @@ void Recorder::add_kernel(Launch&& launch) {
   add(std::move(launch));
 }
 
-void Recorder::fill(DeviceRef to, uint8_t value, int64_t bytes) {
-  if (bytes == 0) return;
-  add({.kind = Launch::Kind::kFill,
-       .name = "fill",
-       .uses = {{to, 0, true}},
-       .bytes = bytes,
-       .fill_value = value});
-}
-
-void Recorder::copy(DeviceRef to, DeviceRef from, int64_t bytes) {
-  if (bytes == 0) return;
-  add({.kind = Launch::Kind::kCopy,
-       .name = "copy",
-       .uses = {{from, 0, false}, {to, 0, true}},
-       .bytes = bytes});
-}
-
 void Recorder::call(const char* name, std::span<const DeviceRef> reads,
                     std::span<const DeviceRef> writes,
                     std::function<void(const ForeignCall&)> enqueue) {
-  Launch launch{.kind = Launch::Kind::kForeign, .name = name, .foreign = std::move(enqueue)};
+  Launch launch{.name = name, .foreign = std::move(enqueue)};
   for (const DeviceRef ref : reads) launch.uses.push_back({ref, 0, false});
   for (const DeviceRef ref : writes) launch.uses.push_back({ref, 0, true});
   add(std::move(launch));

@@ -75,9 +75,6 @@ struct Launch {
     bool writes;
   };
 
-  enum class Kind : uint8_t { kKernel, kFill, kCopy, kForeign };
-
-  Kind kind = Kind::kKernel;
   const char* name = "";
   std::vector<Use> uses;
 
@@ -86,10 +83,7 @@ struct Launch {
   std::vector<std::byte> arguments;
   std::vector<int32_t> argument_offsets;
 
-  int64_t bytes = 0;  // Of a fill, or of a copy from uses[0] to uses[1].
-  uint8_t fill_value = 0;
-
-  std::function<void(const ForeignCall&)> foreign;
+  std::function<void(const ForeignCall&)> foreign;  // In place of a kernel.
 
   void add_value(const void* value, std::size_t size);
   void add_pointer(DeviceRef ref, bool writes);
@@ -120,7 +114,8 @@ class Recorder {
   // Memory for this node's launches, aligned to 256 bytes.
   virtual DeviceRef scratch(int64_t bytes) = 0;
 
-  // The same, zeroed before every run. A few kilobytes of it cost no launch.
+  // The same, all zero as the node's first launch starts. Its launches must leave it so again, on
+  // every path, since nothing clears it between runs.
   virtual DeviceRef zeroed_scratch(int64_t bytes) = 0;
 
   // A read-only table that the host has computed. It costs no launch.
@@ -139,8 +134,6 @@ class Recorder {
     add_kernel(std::move(record));
   }
 
-  void fill(DeviceRef to, uint8_t value, int64_t bytes);
-  void copy(DeviceRef to, DeviceRef from, int64_t bytes);
   void call(const char* name, std::span<const DeviceRef> reads, std::span<const DeviceRef> writes,
             std::function<void(const ForeignCall&)> enqueue);
 

@@ -6,19 +6,35 @@
 
 namespace winnow {
 
-// Zeroed before the launches that use it, and read by the host at their one wait.
-struct RunState {
-  static constexpr int kMaxCounts = 59;
+inline constexpr int kMaxCounts = 59;
+
+struct FaultRecord {
   static constexpr int kPositionBits = 44;
 
   // The complement of (step, position), so that the lowest wins a maximum and 0 means no fault.
+  unsigned long long rank;
+  int64_t kind;  // A FaultKind.
+  int64_t value;
+  int64_t bound;
+};
+
+// What the host needs of a run. It lies in mapped memory, where kernels store it, so a run takes
+// no copy.
+struct RunReport {
+  FaultRecord fault;  // Written under RunState::fault_lock.
+  int64_t counts[kMaxCounts];
+
+  // A graph that the caller captured moves each launch's fault here as the next one starts.
+  FaultRecord earlier_fault;
+  int64_t earlier_faults;
+};
+
+// In device memory, for the life of a queue. Nothing clears it between runs but a fault.
+struct RunState {
   unsigned long long fault_rank;
   int32_t fault_lock;
-  FaultKind fault_kind;
-  int64_t fault_value;
-  int64_t fault_bound;
-  int64_t reserved;
-  int64_t counts[kMaxCounts];
+  volatile RunReport* report;
+  int64_t counts[kMaxCounts];  // Each is set, in every run, before a later launch reads it.
 };
 
 #ifdef __CUDACC__
@@ -30,13 +46,15 @@ inline __device__ __noinline__ void record_fault(RunState* state, unsigned long 
   volatile RunState* shared = state;
   for (bool done = false; !done && shared->fault_rank == rank;) {
     if (atomicCAS(&state->fault_lock, 0, 1) != 0) continue;
-    __threadfence();
+    __threadfence_system();
     if (shared->fault_rank == rank) {
-      shared->fault_kind = kind;
-      shared->fault_value = value;
-      shared->fault_bound = bound;
+      volatile FaultRecord& fault = state->report->fault;
+      fault.rank = rank;
+      fault.kind = static_cast<int64_t>(kind);
+      fault.value = value;
+      fault.bound = bound;
     }
-    __threadfence();
+    __threadfence_system();
     atomicExch(&state->fault_lock, 0);
     done = true;
   }
@@ -51,15 +69,16 @@ struct Run {
 #ifdef __CUDACC__
   __device__ int64_t size(const Dim& dim) const { return dim.evaluate(state->counts); }
 
-  // From one thread, for later launches to read. `count` is a Dim from `new_count`, and stays 0
-  // if nothing sets it.
+  // From one thread, for later launches and the host to read. `count` is a Dim from `new_count`.
   __device__ void set_count(const Dim& count, int64_t value) const {
-    if (!count.is_known()) state->counts[count.count] = value;
+    if (count.is_known()) return;
+    state->counts[count.count] = value;
+    state->report->counts[count.count] = value;
   }
 
   // The caller goes on, skipping the bad access and writing zero.
   __device__ void fail(FaultKind kind, int64_t position, int64_t value, int64_t bound) const {
-    record_fault(state, ~(uint64_t(step) << RunState::kPositionBits | position), kind, value,
+    record_fault(state, ~(uint64_t(step) << FaultRecord::kPositionBits | position), kind, value,
                  bound);
   }
 

@@ -1,9 +1,10 @@
 #include "graph/partition.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/errors.h"
+#include "graph/detours.h"
+#include "graph/disjoint_sets.h"
 
 namespace winnow {
 namespace {
@@ -38,6 +39,7 @@ class Partitioner {
       : model_(model),
         query_(query),
         origins_(model.values.size(), Origin::kData),
+        wanted_on_host_(model.values.size(), true),
         needed_on_host_(model.values.size()) {}
 
   Partition run() {
@@ -47,9 +49,13 @@ class Partitioner {
       if (is_parameter(model_.inputs[i].type))
         origins_[model_.main.inputs[i]] = Origin::kParameters;
 
-    trace_origins(model_.main);
+    list_nodes(model_.main);
+    trace_origins();
+    find_wanted_on_host();
+    trace_origins();
     // Backwards, so that each node knows whether the host needs its outputs.
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) place(*entry);
+    avoid_detours();
     form_regions();
     assign_phases();
 
@@ -66,7 +72,11 @@ class Partitioner {
     bool has_subgraph;
   };
 
-  void trace_origins(const Graph& graph) {
+  static bool has_any(const std::vector<bool>& marked, const std::vector<ValueId>& ids) {
+    return std::ranges::any_of(ids, [&](ValueId id) { return id != kNoValue && marked[id]; });
+  }
+
+  void list_nodes(const Graph& graph) {
     for (const Node& node : graph.nodes) {
       Entry entry{&node, query_(node), Origin::kShapes, false};
       for (const Attribute& attribute : node.attributes) {
@@ -75,15 +85,44 @@ class Partitioner {
         entry.has_subgraph = true;
         if (node.op == "Loop" && !(*body)->inputs.empty())
           origins_[(*body)->inputs.front()] = Origin::kShapes;  // The iteration number.
-        trace_origins(**body);
+        if (node.op == "Loop" && !(*body)->outputs.empty())
+          conditions_.push_back((*body)->outputs.front());
+        list_nodes(**body);
       }
+      entries_.push_back(std::move(entry));
+    }
+  }
+
+  void trace_origins() {
+    for (Entry& entry : entries_) {
+      const Node& node = *entry.node;
+      const Capability& capability = entry.capability;
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
-        if (node.inputs[i] != kNoValue && entry.capability.uses[i] != InputUse::kShape)
+        if (node.inputs[i] != kNoValue && capability.uses[i] != InputUse::kShape)
           entry.origin = std::max(entry.origin, origins_[node.inputs[i]]);
-      if (entry.has_subgraph || entry.capability.random) entry.origin = Origin::kData;
+      // The host would take an inexact node only while it is small, and so change its bits.
+      const bool stays_on_gpu = !capability.is_exact && capability.gpu_refusal.empty() &&
+                                !has_any(wanted_on_host_, node.outputs);
+      if (entry.has_subgraph || capability.random || stays_on_gpu) entry.origin = Origin::kData;
       for (const ValueId output : node.outputs)
         if (output != kNoValue) origins_[output] = entry.origin;
-      entries_.push_back(std::move(entry));
+    }
+  }
+
+  // Marks what a shape rule or a branch reads, and what that is computed from without any data.
+  void find_wanted_on_host() {
+    wanted_on_host_.assign(wanted_on_host_.size(), false);
+    for (const ValueId condition : conditions_) wanted_on_host_[condition] = true;
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      const Node& node = *entry->node;
+      const bool passes_on =
+          entry->origin != Origin::kData && has_any(wanted_on_host_, node.outputs);
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        const InputUse use = entry->capability.uses[i];
+        if (node.inputs[i] != kNoValue &&
+            (use == InputUse::kHost || (passes_on && use == InputUse::kData)))
+          wanted_on_host_[node.inputs[i]] = true;
+      }
     }
   }
 
@@ -91,11 +130,7 @@ class Partitioner {
     if (entry.has_subgraph) return {Place::kHost, "control flow; its body is placed node by node"};
     if (entry.origin == Origin::kShapes)
       return {Place::kHost, "depends only on shapes and constants"};
-    const auto& outputs = entry.node->outputs;
-    const bool needed = std::any_of(outputs.begin(), outputs.end(), [&](ValueId output) {
-      return output != kNoValue && needed_on_host_[output];
-    });
-    if (needed && entry.origin == Origin::kParameters)
+    if (entry.origin == Origin::kParameters && has_any(needed_on_host_, entry.node->outputs))
       return {Place::kHost, "computes a parameter that the host needs"};
     if (!entry.capability.gpu_refusal.empty()) return {Place::kCpu, entry.capability.gpu_refusal};
     return {Place::kCuda, "has a CUDA kernel"};
@@ -103,13 +138,30 @@ class Partitioner {
 
   void place(const Entry& entry) {
     const Node& node = *entry.node;
-    const Placement& placement = result_.nodes[&node] = choose(entry);
+    Placement& placement = result_.nodes[&node] = choose(entry);
+    placement.is_exact = entry.capability.is_exact;
     const bool computed_on_host = placement.place == Place::kHost && !entry.has_subgraph;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const InputUse use = entry.capability.uses[i];
       if (node.inputs[i] == kNoValue || use == InputUse::kShape) continue;
       if (use == InputUse::kHost || computed_on_host) needed_on_host_[node.inputs[i]] = true;
     }
+  }
+
+  void avoid_detours() {
+    std::vector<PlacedNode> nodes;
+    for (const Entry& entry : entries_) {
+      const Capability& capability = entry.capability;
+      // Picking by fixed indices only moves elements.
+      const bool only_moves =
+          capability.index_input >= 0 && capability.index_input < std::ssize(entry.node->inputs) &&
+          entry.node->inputs[capability.index_input] != kNoValue &&
+          (origins_[entry.node->inputs[capability.index_input]] == Origin::kShapes ||
+           model_.values[entry.node->inputs[capability.index_input]].constant);
+      nodes.push_back({entry.node, capability.uses, only_moves ? Cost::kLight : capability.cost,
+                       &result_.nodes[entry.node]});
+    }
+    keep_detours_on_cpu(model_, nodes);
   }
 
   template <typename Visit>
@@ -123,7 +175,7 @@ class Partitioner {
     }
   }
 
-  // A region is a connected component of the GPU's nodes, found by union and find.
+  // A region is a connected component of the GPU's nodes.
   void form_regions() {
     std::vector<int> producers(model_.values.size(), -1);
     for (std::size_t at = 0; at < entries_.size(); ++at)
@@ -131,29 +183,26 @@ class Partitioner {
         for (const ValueId output : entries_[at].node->outputs)
           if (output != kNoValue) producers[output] = static_cast<int>(at);
 
-    std::vector<int> parents(entries_.size());
-    std::iota(parents.begin(), parents.end(), 0);
-    const auto root = [&](int at) {
-      while (parents[at] != at) at = parents[at] = parents[parents[at]];
-      return at;
-    };
+    DisjointSets connected(entries_.size());
     for_each_gpu_input([&](int at, ValueId input) {
-      if (producers[input] >= 0) parents[root(at)] = root(producers[input]);
+      if (producers[input] >= 0) connected.join(at, producers[input]);
     });
 
     std::vector<int> regions(entries_.size(), -1);
     for (std::size_t at = 0; at < entries_.size(); ++at) {
       Placement& placement = result_.nodes[entries_[at].node];
       if (placement.place != Place::kCuda) continue;
-      int& region = regions[root(static_cast<int>(at))];
+      int& region = regions[connected.root(static_cast<int>(at))];
       if (region < 0) {
-        region = static_cast<int>(result_.region_inputs.size());
-        result_.region_inputs.emplace_back();
+        region = static_cast<int>(result_.regions.size());
+        result_.regions.emplace_back();
       }
       placement.region = region;
+      result_.regions[region].is_exact &= placement.is_exact;
     }
     for_each_gpu_input([&](int at, ValueId input) {
-      if (producers[input] < 0) result_.region_inputs[regions[root(at)]].push_back(input);
+      if (producers[input] < 0)
+        result_.regions[regions[connected.root(at)]].inputs.push_back(input);
     });
   }
 
@@ -187,8 +236,10 @@ class Partitioner {
   const Model& model_;
   const std::function<Capability(const Node&)>& query_;
   std::vector<Origin> origins_;
-  std::vector<bool> needed_on_host_;
-  std::vector<Entry> entries_;  // A subgraph's nodes come before the node that holds it.
+  std::vector<ValueId> conditions_;  // Of loops.
+  std::vector<bool> wanted_on_host_;
+  std::vector<bool> needed_on_host_;  // Those, and the inputs of all that the host computes.
+  std::vector<Entry> entries_;        // A subgraph's nodes come before the node that holds it.
   Partition result_;
 };
 

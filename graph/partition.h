@@ -1,5 +1,5 @@
-// Decides where each node runs, from types and structure alone. A run may still move a node: to
-// the host if its inputs turn out to be known, or to the CPU if its region is small.
+// Decides where each node runs, from types and structure alone. A run may still move an exact
+// node: to the host if its inputs turn out to be known, or to the CPU if its region is small.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "graph/cost.h"
 #include "graph/ir.h"
 #include "winnow/plan.h"
 
@@ -22,6 +23,9 @@ enum class InputUse : std::uint8_t {
 struct Capability {
   std::string gpu_refusal;  // Empty where a CUDA kernel takes it.
   std::vector<InputUse> uses;
+  Cost cost = Cost::kLight;
+  int index_input = -1;
+  bool is_exact = true;  // Whether every device gives the same bits.
   bool random = false;
 };
 
@@ -33,13 +37,19 @@ struct Placement {
   // How many waits for the GPU must come before it. Running a graph's nodes in this order lets
   // one wait serve all that can share it.
   int phase = 0;
+
+  bool is_exact = true;  // Otherwise no run may move it for its size.
+};
+
+// Connected GPU nodes.
+struct GpuRegion {
+  std::vector<ValueId> inputs;  // What it reads and does not compute: its uploads and weights.
+  bool is_exact = true;
 };
 
 struct Partition {
   std::unordered_map<const Node*, Placement> nodes;  // Subgraphs included.
-
-  // For each region, the values that it reads and does not compute: its uploads and weights.
-  std::vector<std::vector<ValueId>> region_inputs;
+  std::vector<GpuRegion> regions;
 
   // For each of the model's inputs, whether the host needs its elements to plan a run.
   std::vector<bool> host_inputs;

@@ -216,12 +216,24 @@ const char* winnow_session_device_name(const winnow_session* session) {
 
 winnow_status winnow_session_warm_up(const winnow_session* session, const winnow_value* shapes,
                                      size_t count, int concurrency, winnow_error** error) {
+  return winnow_session_warm_up_with(session, shapes, count, nullptr, 0, concurrency, error);
+}
+
+winnow_status winnow_session_warm_up_with(const winnow_session* session, const winnow_value* shapes,
+                                          size_t count, const winnow_value* values,
+                                          size_t value_count, int concurrency,
+                                          winnow_error** error) {
   return guarded(error, [&] {
     std::map<std::string, Extents> named;
     for (const winnow_value& shape : array(shapes, count, "shapes"))
       named[required(shape.name, "a shape's name")] = to_extents(shape.extents, shape.rank);
-    loaded(session).warm_up(named, concurrency);
+    loaded(session).warm_up(named, concurrency, to_inputs(values, value_count));
   });
+}
+
+winnow_status winnow_session_unseen_errors(const winnow_session* session, int64_t* count,
+                                           winnow_error** error) {
+  return guarded(error, [&] { *required(count, "count") = loaded(session).unseen_errors(); });
 }
 
 winnow_status winnow_session_memory(const winnow_session* session, winnow_memory_stats* stats,

@@ -2,17 +2,15 @@
 
 #include <limits>
 
-#include "backend/executor/stack_trips.h"
+#include "backend/executor/empty_stack.h"
+#include "backend/executor/trip_stack.h"
 #include "core/elements.h"
 
 namespace winnow {
 namespace {
 
-int64_t fetch_scalar(Slot& slot, std::string_view what, const Step& step,
-                     Interpreter& interpreter) {
-  Slot* const wanted[] = {&slot};
-  interpreter.fetch(wanted, step, fmt::format("it needs its {}", what));
-  const Tensor& tensor = slot.host->tensor();
+int64_t read_scalar(Slot& slot, std::string_view what, const Step& step, Interpreter& interpreter) {
+  const Tensor tensor = interpreter.read(slot, step, what);
   if (tensor.size() != 1)
     throw invalid("its {} must hold one element, but has shape {}", what,
                   to_string(tensor.extents()));
@@ -21,7 +19,7 @@ int64_t fetch_scalar(Slot& slot, std::string_view what, const Step& step,
 
 void run_if(const Step& step, Interpreter& interpreter) {
   Slot& condition = interpreter.slot(step.node->inputs[0]);
-  const bool holds = fetch_scalar(condition, "condition", step, interpreter) != 0;
+  const bool holds = read_scalar(condition, "condition", step, interpreter) != 0;
   std::vector<Slot> outputs =
       interpreter.call(step.body(holds ? "then_branch" : "else_branch"), {});
   interpreter.set_outputs(step, outputs);
@@ -46,34 +44,42 @@ void run_loop(const Step& step, Interpreter& interpreter) {
   if (scanned < 0 || std::ssize(body.graph->inputs) != kFirstCarried + carried)
     throw error<InvalidModel>("its body does not fit its {} carried values", carried);
 
-  const int64_t max_trips = given(kTrips) ? fetch_scalar(interpreter.slot(node.inputs[kTrips]),
-                                                         "trip count", step, interpreter)
+  const int64_t max_trips = given(kTrips) ? read_scalar(interpreter.slot(node.inputs[kTrips]),
+                                                        "trip count", step, interpreter)
                                           : std::numeric_limits<int64_t>::max();
 
   // The body's outputs: the condition, then the carried values.
   std::vector<Slot> state;
-  state.push_back(given(kCondition) ? interpreter.slot(node.inputs[kCondition])
-                                    : Slot{Tensor::of<bool>(
-                                          scalar_extents(model, body.graph->inputs[1]), {true})});
+  const Tensor go_on = Tensor::of<bool>(scalar_extents(model, body.graph->inputs[1]), {true});
+  state.push_back(given(kCondition) ? interpreter.slot(node.inputs[kCondition]) : Slot{go_on});
   for (int i = kFirstCarried; i < std::ssize(node.inputs); ++i) {
     if (!given(i)) throw error<InvalidModel>("input {} is missing", i);
     state.push_back(interpreter.slot(node.inputs[i]));
   }
 
-  std::vector<std::vector<Slot>> trips(scanned);
+  const auto trip_number = [extents = scalar_extents(model, body.graph->inputs[0])](int64_t trip) {
+    return Tensor::of<int64_t>(extents, {trip});
+  };
+  std::vector<TripStack> stacks(scanned, {step, interpreter, 0});
   for (int64_t trip = 0; trip < max_trips; ++trip) {
     interpreter.cpu().check_cancelled();
-    if (given(kCondition) && fetch_scalar(state[0], "condition", step, interpreter) == 0) break;
-    state.insert(state.begin(),
-                 Slot{Tensor::of<int64_t>(scalar_extents(model, body.graph->inputs[0]), {trip})});
+    // Even with no condition input, as in ONNX Runtime: exporters write `break` so.
+    if (read_scalar(state[0], "condition", step, interpreter) == 0) break;
+    state.insert(state.begin(), Slot{trip_number(trip)});
     state = interpreter.call(body, std::move(state));
-    for (int64_t i = 0; i < scanned; ++i) trips[i].push_back(std::move(state[1 + carried + i]));
+    for (int64_t i = 0; i < scanned; ++i) stacks[i].push(std::move(state[1 + carried + i]));
     state.resize(1 + carried);
   }
 
-  for (int64_t i = 0; i < scanned; ++i)
-    state.push_back(
-        stack_trips(trips[i], body.graph->outputs[1 + carried + i], 0, step, interpreter));
+  if (scanned > 0 && stacks[0].empty()) {
+    std::vector<Value> samples = {trip_number(0), go_on};
+    for (Slot& slot : std::span(state).subspan(1))
+      samples.push_back(sample_of(slot, step, interpreter));
+    for (const TensorType& trip : foresee_trip(step, samples, 1 + carried, interpreter))
+      state.push_back({empty_stack(trip, 0)});
+  } else {
+    for (TripStack& stack : stacks) state.push_back(stack.finish());
+  }
   interpreter.set_outputs(step, std::span(state).subspan(1));
 }
 

@@ -6,6 +6,11 @@
 namespace winnow {
 namespace {
 
+// Unlike a pool that is full, this follows from the inputs alone.
+class PastMaxAllocation : public LimitExceeded {
+  using LimitExceeded::LimitExceeded;
+};
+
 bool has_bit(uint32_t bits, int bit) { return bit < 32 && (bits >> bit & 1) != 0; }
 
 bool holds_strings(const Value& value) {
@@ -53,7 +58,7 @@ class StepOnCpu final : public CpuCall {
 
   Tensor allocate(DType type, Extents extents) override {
     if (checked_mul(element_count(extents), dtype_size(type)) > arguments_.max_allocation)
-      throw TooLargeToFold{};
+      throw PastMaxAllocation("a tensor is too large to fold");
     if (type == DType::kString) expect_room_for_copies(element_count(extents));
     return resources_.memory.allocate(type, std::move(extents));
   }
@@ -63,7 +68,8 @@ class StepOnCpu final : public CpuCall {
     for (Value& output : arguments_.outputs) {
       if (!holds_strings(output) || output.tensor().owner().use_count() != 1) continue;
       const int64_t bytes = text_bytes(output.tensor());
-      if (bytes > arguments_.max_allocation) throw TooLargeToFold{};
+      if (bytes > arguments_.max_allocation)
+        throw PastMaxAllocation("a tensor is too large to fold");
       output = resources_.memory.charge_text(output.tensor(), bytes);
     }
   }
@@ -117,6 +123,18 @@ void call_cpu(const Step& step, const CpuResources& resources, const CpuArgument
   } catch (const std::length_error&) {
     throw LimitExceeded("a size is more than the host can address");
   }
+}
+
+std::optional<std::vector<Value>> fold_on_cpu(const Step& step, const CpuResources& resources,
+                                              std::span<const Value* const> inputs,
+                                              int64_t max_bytes) {
+  std::vector<Value> outputs(step.node->outputs.size());
+  try {
+    call_cpu(step, resources, {.inputs = inputs, .outputs = outputs, .max_allocation = max_bytes});
+  } catch (const PastMaxAllocation&) {
+    return std::nullopt;
+  }
+  return outputs;
 }
 
 }  // namespace winnow

@@ -21,9 +21,6 @@ struct CpuResources {
   void check_rank(std::size_t rank) const;
 };
 
-// Thrown where a node that is only worth running if it is small allocates too much.
-struct TooLargeToFold {};
-
 struct CpuArguments {
   std::span<const Value* const> inputs;  // Null where one is left out.
   std::span<Value> outputs;
@@ -33,5 +30,11 @@ struct CpuArguments {
 
 // Runs a step's CPU kernel.
 void call_cpu(const Step& step, const CpuResources& resources, const CpuArguments& arguments);
+
+// The same, for a node that is only worth running if it is small: nothing if one of its tensors
+// would take more than `max_bytes`.
+std::optional<std::vector<Value>> fold_on_cpu(const Step& step, const CpuResources& resources,
+                                              std::span<const Value* const> inputs,
+                                              int64_t max_bytes);
 
 }  // namespace winnow

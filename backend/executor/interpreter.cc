@@ -1,8 +1,7 @@
 #include "backend/executor/interpreter.h"
 
 #include "backend/executor/control_flow.h"
-#include "backend/runtime/gpu.h"
-#include "backend/trace/placer.h"
+#include "backend/executor/profile_range.h"
 
 namespace winnow {
 
@@ -31,8 +30,8 @@ void Interpreter::run_step(const Step& step) {
   if (!step.bodies.empty()) {
     report(step, Place::kHost, step.placement.reason);
     run_control_flow(step, *this);
-  } else if (placer_ != nullptr) {
-    placer_->run(step);
+  } else if (delegate_ != nullptr) {
+    delegate_->run(step);
   } else {
     run_on_cpu(step);
     report(step, Place::kCpu, kCpuDeviceReason);
@@ -80,7 +79,7 @@ Slot& Interpreter::slot(ValueId id) {
   return slot;
 }
 
-const Slot* Interpreter::peek(ValueId id) const {
+Slot* Interpreter::peek(ValueId id) {
   return frame_.slots[id].filled() ? &frame_.slots[id] : nullptr;
 }
 
@@ -88,8 +87,31 @@ void Interpreter::release(std::span<const ValueId> values) {
   for (const ValueId id : values) frame_.slots[id] = {};
 }
 
-void Interpreter::fetch(std::span<Slot* const> slots, const Step& step, std::string_view reason) {
-  if (placer_ != nullptr) placer_->fetch(slots, step, reason);
+Slot Interpreter::apply(const std::shared_ptr<const Step>& helper, std::span<Slot> inputs,
+                        const Step& owner) {
+  if (delegate_ != nullptr) return delegate_->apply(helper, inputs, owner);
+  frame_.arguments.clear();
+  for (const Slot& input : inputs) frame_.arguments.push_back(&input.host.value());
+  Value result;
+  call_cpu(*helper, cpu_, {frame_.arguments, {&result, 1}});
+  return {std::move(result)};
+}
+
+Tensor Interpreter::read(Slot& slot, const Step& reader, std::string_view what) {
+  return delegate_ != nullptr ? delegate_->read(slot, reader, what) : slot.host->tensor();
+}
+
+Value Interpreter::outline(Slot& slot, const Step& reader) {
+  return delegate_ != nullptr ? delegate_->outline(slot, reader) : *slot.host;
+}
+
+void Interpreter::reveal(Slot& slot, const Step& reader) {
+  if (delegate_ != nullptr) slot.host = delegate_->reveal(slot, reader);
+}
+
+void Interpreter::replace(Slot& slot, const Value& value) {
+  if (delegate_ != nullptr) delegate_->replace(slot, value);
+  slot.host = value;
 }
 
 void Interpreter::set_outputs(const Step& step, std::span<Slot> outputs) {

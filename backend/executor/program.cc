@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/dispatch.h"
+#include "graph/keys.h"
+
 namespace winnow {
 namespace {
 
@@ -14,8 +17,18 @@ InputUse use_of(const OpDef& definition, int input) {
   return definition.host_inputs.contains(input) ? InputUse::kHost : InputUse::kData;
 }
 
+bool holds_no_reals(DType type) {
+  return type != DType::kUndefined && !is_floating(type) && type != DType::kComplex64 &&
+         type != DType::kComplex128;
+}
+
 Capability capability_of(const Model& model, const Node& node, const OpDef& definition) {
-  Capability capability{.random = definition.random};
+  Capability capability{.cost = definition.cost,
+                        .index_input = definition.indices.input,
+                        .random = definition.random};
+  capability.is_exact = definition.exact || std::ranges::all_of(node.outputs, [&](ValueId id) {
+                          return id == kNoValue || holds_no_reals(model.values[id].type.element);
+                        });
   std::vector<ValueId> on_device = node.outputs;
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     capability.uses.push_back(use_of(definition, i));
@@ -51,13 +64,14 @@ const Block& Step::body(std::string_view attribute) const {
 InputUse Step::use(int input) const { return use_of(*definition, input); }
 
 Program::Program(Model model, const Registry& registry)
-    : model_(std::move(model)),
-      partition_(winnow::partition(
-          model_,
-          [&](const Node& node) { return capability_of(model_, node, registry.resolve(node)); })),
-      main_(compile(model_.main, registry)) {}
+    : model_(std::move(model)), partition_(winnow::partition(model_, [&](const Node& node) {
+        return capability_of(model_, node, registry.resolve(node));
+      })) {
+  Operations operations;
+  main_ = compile(model_.main, registry, operations);
+}
 
-Block Program::compile(const Graph& graph, const Registry& registry) const {
+Block Program::compile(const Graph& graph, const Registry& registry, Operations& operations) const {
   Block block{.graph = &graph};
   // The CPU follows this order too, so that both devices meet the same error first.
   std::vector<std::reference_wrapper<const Node>> order(graph.nodes.begin(), graph.nodes.end());
@@ -70,9 +84,12 @@ Block Program::compile(const Graph& graph, const Registry& registry) const {
     step.definition = &registry.resolve(node);
     step.custom = registry.custom(*step.definition);
     step.placement = partition_.nodes.at(&node);
+    if (std::optional<std::string> key = operation_key(node))
+      step.operation = operations.try_emplace({step.definition, std::move(*key)}, operations.size())
+                           .first->second;
     for (const Attribute& attribute : node.attributes)
       if (const auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute.value))
-        step.bodies.push_back(std::make_unique<Block>(compile(**body, registry)));
+        step.bodies.push_back(std::make_unique<Block>(compile(**body, registry, operations)));
   }
   mark_last_uses(block);
   return block;

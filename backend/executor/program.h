@@ -19,6 +19,9 @@ struct Step {
   const CustomOp* custom = nullptr;
   Placement placement;
 
+  // The same for steps that do the same to their inputs, or -1.
+  int operation = -1;
+
   std::vector<ValueId> dying;     // Values that nothing reads after this step.
   uint32_t sole_last_inputs = 0;  // A bit for each input that is dying and appears only once.
   uint32_t constant_inputs = 0;
@@ -59,7 +62,9 @@ class Program {
   const std::string& name(ValueId id) const { return model_.values[id].name; }
 
  private:
-  Block compile(const Graph& graph, const Registry& registry) const;
+  using Operations = std::map<std::pair<const OpDef*, std::string>, int>;
+
+  Block compile(const Graph& graph, const Registry& registry, Operations& operations) const;
   void mark_last_uses(Block& block) const;
 
   Model model_;

@@ -66,7 +66,7 @@ void nonzero_cpu(CpuCall& call) { call.set_output(0, nonzero_reference(call.inpu
 
 void nonzero_cuda(CudaCall& call) {
   const int64_t rank = std::ssize(call.shape(0));
-  if (rank > kMaxNonZeroRank) CudaCall::decline(fmt::format("the input has rank {}", rank));
+  if (rank > kMaxNonZeroRank) return call.decline(fmt::format("the input has rank {}", rank));
   const DeviceTensor x = call.input(0);
   const Dim count = call.new_count(capacity(x.shape));
   launch_nonzero(x, count, call.output(0, DType::kInt64, {rank, count}).data, call.recorder());
@@ -90,7 +90,7 @@ void unique_cuda(CudaCall& call) {
   const Selection selection = plan_selection(call);
   const UniquePlan plan = plan_unique(call, selection);
   if (!fits_unique_kernels(plan))
-    CudaCall::decline("its slices are too large, or too many, to sort on the GPU");
+    return call.decline("its slices are too large, or too many, to sort on the GPU");
   const Dim count = call.new_count(plan.slices.length.capacity());
   const auto integers = [&](int output, const Dim& length) {
     if (!call.wants_output(output)) return DeviceRef{};

@@ -79,9 +79,7 @@ ConcatPlan plan_device_concat(CudaCall& call, Pieces& pieces) {
   try {
     return plan_concat(pieces, sum(pieces.lengths));
   } catch (const SizeOnDevice&) {
-    int64_t most = 0;
-    for (const Dim& length : pieces.lengths) most = checked_add(most, length.capacity());
-    ConcatPlan plan = plan_concat(pieces, call.new_count(most));
+    ConcatPlan plan = plan_concat(pieces, call.count_for_sum(pieces.lengths));
     plan.sets_length = true;
     return plan;
   }

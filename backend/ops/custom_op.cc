@@ -43,7 +43,7 @@ void run_custom(const CustomOp& op, CudaCall& call) {
   for (int i = 0; i < call.input_count(); ++i)
     reads.push_back(call.has_input(i) ? call.input(i).data : DeviceRef{});
   for (const auto& [type, extents] : shapes.outputs) {
-    if (type == DType::kString) CudaCall::decline("strings stay on the CPU");
+    if (type == DType::kString) return call.decline("strings stay on the CPU");
     writes.push_back(call.output(static_cast<int>(writes.size()), type, to_shape(extents)).data);
   }
   writes.push_back(call.recorder().scratch(shapes.workspace_bytes));

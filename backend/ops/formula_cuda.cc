@@ -16,7 +16,7 @@ void Formula::run(CudaCall& call, const Term& result) const {
   for (const auto& [plan, terms] : steps_) {
     const int64_t bytes = checked_mul(capacity(plan.shape), dtype_size(plan.type));
     if (bytes > 0 && merged_axes(plan).size() > kMaxBroadcastAxes)
-      CudaCall::decline("its operands broadcast along too many separate axes");
+      return call.decline("its operands broadcast along too many separate axes");
     std::vector<DeviceRef> operands;
     for (const Term& term : terms) operands.push_back(place_of(term));
     const bool is_last = results.size() + 1 == steps_.size();

@@ -53,7 +53,7 @@ void gather_on_cpu(CpuCall& call) {
 template <Indexing (*kRule)(const OpCall&)>
 void gather_on_cuda(CudaCall& call) {
   const auto [plan, shape] = kRule(call);
-  if (!fits_index_kernels(plan)) call.decline("it has more than 8 index axes");
+  if (!fits_index_kernels(plan)) return call.decline("it has more than 8 index axes");
   const DeviceRef data = call.input(0).data;
   if (const auto start = start_of_view(plan, call.known(1)))
     return call.set_output(0, {plan.type, shape, data + *start * dtype_size(plan.type)});

@@ -56,9 +56,10 @@ Tensor multiply_inputs(CpuCall& call, const MatMulPlan& plan, const Shape& resul
   return y;
 }
 
-void expect_cublas(const MatMulPlan& plan) {
-  if (const std::string refusal = cublas_refusal(plan); !refusal.empty())
-    CudaCall::decline(refusal);
+bool decline_unless_cublas(CudaCall& call, const MatMulPlan& plan) {
+  const std::string refusal = cublas_refusal(plan);
+  if (!refusal.empty()) call.decline(refusal);
+  return !refusal.empty();
 }
 
 namespace {
@@ -82,7 +83,7 @@ void gemm_cpu(CpuCall& call) {
 
 void matmul_cuda(CudaCall& call) {
   const auto [plan, result] = plan_matmul(call.shape(0), call.shape(1));
-  expect_cublas(plan);
+  if (decline_unless_cublas(call, plan)) return;
   const DeviceRef a = call.input(0).data, b = call.input(1).data;
   launch_matmul(plan, call.type(0), a, b, call.output(0, call.type(0), result).data,
                 call.recorder());
@@ -106,7 +107,7 @@ DeviceTensor device_scalar(DType type, double value, Recorder& recorder) {
 // The bias is added by a launch of its own, which fuses with the activation that usually follows.
 void gemm_cuda(CudaCall& call) {
   const Gemm gemm = plan_gemm(call);
-  expect_cublas(gemm.plan);
+  if (decline_unless_cublas(call, gemm.plan)) return;
   Recorder& recorder = call.recorder();
   const DeviceRef a = call.input(0).data, b = call.input(1).data;
   const DType type = call.type(0);
@@ -147,7 +148,8 @@ void einsum_cpu(CpuCall& call) {
 
 void einsum_cuda(CudaCall& call) {
   const EinsumPlan plan = einsum_of(call);
-  for (const EinsumPlan::Step& step : plan.steps) expect_cublas(step.product);
+  for (const EinsumPlan::Step& step : plan.steps)
+    if (decline_unless_cublas(call, step.product)) return;
   Recorder& recorder = call.recorder();
   const DType type = call.type(0);
   const auto scratch = [&](int64_t elements) {

@@ -9,7 +9,7 @@ namespace winnow {
 // Input 0 times input 1, computed and given in `type`.
 Tensor multiply_inputs(CpuCall& call, const MatMulPlan& plan, const Shape& result, DType type);
 
-// Declines the call unless cuBLAS can compute this.
-void expect_cublas(const MatMulPlan& plan);
+// Declines the call unless cuBLAS can compute this, and says whether it did.
+bool decline_unless_cublas(CudaCall& call, const MatMulPlan& plan);
 
 }  // namespace winnow

@@ -183,8 +183,8 @@ DeviceRef score_on_cuda(CudaCall& call, const MatMulPlan& product, const Tile& t
 void matmul_topk_cuda(CudaCall& call) {
   const Search search = plan_search(call);
   const auto& [product, all_scores, top] = search;
-  expect_cublas(product);
-  expect_selectable(top.plan);
+  if (decline_unless_cublas(call, product)) return;
+  if (decline_unless_selectable(call, top.plan)) return;
   Recorder& recorder = call.recorder();
   const DType type = top.plan.type;
   const DeviceTopKList result{call.output(0, type, top.shape).data,

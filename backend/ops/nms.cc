@@ -65,7 +65,7 @@ void nms_cuda(CudaCall& call) {
     return;
   }
   if (plan.boxes.capacity() > kMaxSelectLength)
-    CudaCall::decline(fmt::format("it has {} boxes", plan.boxes));
+    return call.decline(fmt::format("it has {} boxes", plan.boxes));
   NmsBuffers buffers{.boxes = call.input(kBoxes).data, .scores = call.input(kScores).data};
   if (plan.rule.has_score_threshold) {
     if (call.known(kScoreThreshold) != nullptr) {

@@ -1,6 +1,5 @@
 #include "backend/ops/op.h"
 
-#include "backend/ops/declined.h"
 #include "core/elements.h"
 
 namespace winnow {
@@ -44,7 +43,5 @@ Tensor CpuCall::output(int i, DType type, const Shape& shape) {
 Tensor CpuCall::output(int i, DType type, std::initializer_list<int64_t> extents) {
   return output(i, type, Extents(extents));
 }
-
-void CudaCall::decline(std::string_view reason) { throw Declined{std::string(reason)}; }
 
 }  // namespace winnow

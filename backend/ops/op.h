@@ -11,6 +11,7 @@
 #include "core/cpu_context.h"
 #include "core/errors.h"
 #include "core/shape.h"
+#include "graph/cost.h"
 #include "graph/ir.h"
 #include "graph/passes/layouts.h"
 
@@ -88,7 +89,8 @@ class CpuCall : public OpCall, public CpuContext {
 };
 
 // Include cuda_kernels/launch.h to use this. Nothing runs yet: the op only records launches. If it
-// throws SizeOnDevice, they are dropped, and it is called again once every size is known.
+// throws SizeOnDevice, they are dropped, and it is called again once every size is known. What it
+// records must follow from this call alone, since equal nodes share it.
 class CudaCall : public OpCall {
  public:
   virtual Recorder& recorder() = 0;
@@ -112,11 +114,19 @@ class CudaCall : public OpCall {
   // or the result of shape arithmetic; otherwise null.
   virtual const Tensor* known(int input) const = 0;
 
-  // A size in [0, capacity], for one of this node's kernels to set with Run::set_count.
+  // A size in [0, capacity], which one of this node's kernels sets in every run, with
+  // Run::set_count.
   virtual Dim new_count(int64_t capacity) = 0;
 
-  // Sends the node to the CPU after all. Plans show the reason.
-  [[noreturn]] static void decline(std::string_view reason);
+  // The same, for the sum of these sizes. Nodes that sum the same ones share a count, so that
+  // their outputs are known to be equally long.
+  virtual Dim count_for_sum(const Shape& addends) = 0;
+
+  // Says that the last launch has saved, in `log`, what the next ones overwrite of such an input.
+  virtual void undo_with(int input, const DeviceRef& log) = 0;
+
+  // Sends the node to the CPU after all; the op then returns. Plans show the reason.
+  virtual void decline(std::string_view reason) = 0;
 
  protected:
   ~CudaCall() = default;
@@ -149,13 +159,6 @@ struct SizeTensor {
   DType type;
   Extents extents;
   Shape values;
-};
-
-// What a node gains on the GPU, beside the cost of taking its tensors there and back.
-enum class Cost : uint8_t {
-  kLight,    // About one pass over its tensors, which is less than their trip.
-  kSelects,  // Ranks, suppresses, scans or follows indices: what winnow is for.
-  kHeavy,    // Many operations for each element, as in a matrix product.
 };
 
 // An input whose elements index the node's first input.

@@ -122,7 +122,7 @@ void pad_cpu(CpuCall& call) {
 
 void pad_cuda(CudaCall& call) {
   const auto [shape, plan] = plan_pad(call);
-  if (plan.kept.rank() > kMaxPadAxes) CudaCall::decline("it pads too many axes");
+  if (plan.kept.rank() > kMaxPadAxes) return call.decline("it pads too many axes");
   const DeviceTensor x = call.input(0);
   const DeviceRef constant = has_constant(call) ? call.input(kConstantInput).data : DeviceRef{};
   launch_fusable({plan, x.type, {x.data, constant}, call.output(0, x.type, shape).data},

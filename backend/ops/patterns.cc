@@ -28,7 +28,7 @@ void constant_of_shape_cpu(CpuCall& call) {
 void constant_of_shape_cuda(CudaCall& call) {
   const Shape shape = lengths_in(call, 0);
   const FillPlan plan = plan_fill(call.node(), shape);
-  if (plan.value.type() == DType::kString) CudaCall::decline("its value is a string");
+  if (plan.value.type() == DType::kString) return call.decline("its value is a string");
   const DeviceTensor y = call.output(0, plan.value.type(), shape);
   launch_fusable({plan, y.type, {}, y.data}, call.recorder());
 }

@@ -108,7 +108,7 @@ void dequantize_cpu(CpuCall& call) {
 }
 
 void dequantize_cuda(CudaCall& call) {
-  if (is_blocked(call)) CudaCall::decline("blocked quantisation has no CUDA kernel");
+  if (is_blocked(call)) return call.decline("blocked quantisation has no CUDA kernel");
   run_formula<dequantize>(call);
 }
 

@@ -89,7 +89,7 @@ void dropout_cpu(CpuCall& call) {
 
 void dropout_cuda(CudaCall& call) {
   if (call.wants_output(1) || dropout_ratio(call) != 0)
-    CudaCall::decline("only the CPU drops elements or makes the mask");
+    return call.decline("only the CPU drops elements or makes the mask");
   call.set_output(0, call.input(0));
 }
 

@@ -7,6 +7,7 @@
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/scatter.h"
 #include "cuda_kernels/indexing/scatter.h"
+#include "cuda_kernels/indexing/undo_log.h"
 
 namespace winnow {
 namespace {
@@ -143,15 +144,22 @@ ScatterBuffers buffers_of(CudaCall& call, int indices, int updates) {
 template <ScatterPlan (*kRule)(const OpCall&)>
 void scatter_on_cuda(CudaCall& call) {
   ScatterPlan plan = kRule(call);
-  if (!fits_scatter_kernels(plan)) call.decline("it has more than 8 index axes, or 2^31 updates");
+  if (!fits_scatter_kernels(plan))
+    return call.decline("it has more than 8 index axes, or 2^31 updates");
   plan.distinct =
       plan.reduction == ScatterReduction::kNone && has_distinct_rows(plan.rows, call.known(1));
-  launch_scatter(plan, buffers_of(call, 1, 2), call.recorder());
+  const ScatterBuffers buffers = buffers_of(call, 1, 2);
+  if (buffers.all_or_nothing)
+    call.undo_with(0, launch_save_rows(plan.rows, buffers, call.recorder()));
+  launch_scatter(plan, buffers, call.recorder());
 }
 
 void tensor_scatter_on_cuda(CudaCall& call) {
   const CacheUpdatePlan plan = plan_tensor_scatter(call);
-  launch_cache_update(plan, buffers_of(call, 2, 1), call.recorder());
+  const ScatterBuffers buffers = buffers_of(call, 2, 1);
+  if (buffers.all_or_nothing)
+    call.undo_with(0, launch_save_cache_rows(plan, buffers, call.recorder()));
+  launch_cache_update(plan, buffers, call.recorder());
 }
 
 }  // namespace

@@ -31,9 +31,10 @@ void topk_on_cpu(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& 
   (is_tuned ? topk_tuned : topk_reference)(plan, x, values, indices, call);
 }
 
-void expect_selectable(const TopKPlan& plan) {
-  if (plan.length.capacity() > kMaxSelectLength)
-    CudaCall::decline(fmt::format("its rows have {} elements", plan.length));
+bool decline_unless_selectable(CudaCall& call, const TopKPlan& plan) {
+  if (plan.length.capacity() <= kMaxSelectLength) return false;
+  call.decline(fmt::format("its rows have {} elements", plan.length));
+  return true;
 }
 
 namespace {
@@ -47,7 +48,7 @@ void topk_cpu(CpuCall& call) {
 
 void topk_cuda(CudaCall& call) {
   const auto [plan, shape] = plan_topk(call, call.shape(0), call.dim(1));
-  expect_selectable(plan);
+  if (decline_unless_selectable(call, plan)) return;
   const DeviceRef values = call.output(0, plan.type, shape).data;
   const DeviceRef indices = call.output(1, DType::kInt64, shape).data;
   if (capacity(shape) > 0) launch_topk(plan, call.input(0).data, values, indices, call.recorder());

@@ -18,7 +18,7 @@ TopK plan_topk(const OpCall& call, Shape shape, const Dim& requested);
 void topk_on_cpu(const TopKPlan& plan, const Tensor& x, Tensor& values, Tensor& indices,
                  CpuCall& call);
 
-// Declines the call unless the CUDA kernels can compute this.
-void expect_selectable(const TopKPlan& plan);
+// Declines the call unless the CUDA kernels can compute this, and says whether it did.
+bool decline_unless_selectable(CudaCall& call, const TopKPlan& plan);
 
 }  // namespace winnow

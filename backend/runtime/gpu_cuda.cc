@@ -1,5 +1,3 @@
-#include <nvtx3/nvToolsExt.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -32,18 +30,15 @@ class CudaGpu final : public Gpu {
     compiler_ = std::make_unique<KernelCompiler>(traits_.compute_capability);
   }
 
-  void check_usable() const override {
-    int current = 0;
-    check_cuda(cudaGetDevice(&current), "starting a run");
-  }
-
   int index() const override { return index_; }
   const std::string& name() const override { return name_; }
   const DeviceTraits& traits() const override { return traits_; }
   int64_t memory_limit() const override { return pool_->limit(); }
   PoolStats memory() const override { return pool_->stats(); }
   void trim() override { pool_->trim(); }
-  std::unique_ptr<Queue> make_queue() override { return make_cuda_queue(index_, pool_); }
+  std::unique_ptr<Queue> make_queue(HostPool& host_memory) override {
+    return make_cuda_queue(index_, pool_, host_memory);
+  }
 
   CompiledKernels compile(std::span<const std::string> sources,
                           const CompileSettings& settings) override {
@@ -100,19 +95,5 @@ std::shared_ptr<Gpu> Gpu::open(int index, int64_t limit) {
   if (!found.index) throw error<DeviceError>("no GPU can be used: {}", found.why_none);
   return std::make_shared<CudaGpu>(index, limit);
 }
-
-RelaxedCapture::RelaxedCapture() {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  check_cuda(cudaThreadExchangeStreamCaptureMode(&mode), "setting the capture mode");
-  previous_mode_ = mode;
-}
-
-RelaxedCapture::~RelaxedCapture() {
-  auto mode = static_cast<cudaStreamCaptureMode>(previous_mode_);
-  cudaThreadExchangeStreamCaptureMode(&mode);
-}
-
-ProfileRange::ProfileRange(const char* name) { nvtxRangePushA(name); }
-ProfileRange::~ProfileRange() { nvtxRangePop(); }
 
 }  // namespace winnow

@@ -9,10 +9,4 @@ std::shared_ptr<Gpu> Gpu::open(int /*index*/, int64_t /*limit*/) {
   throw DeviceError("no GPU can be used: this build of winnow has no CUDA");
 }
 
-RelaxedCapture::RelaxedCapture() = default;
-RelaxedCapture::~RelaxedCapture() = default;
-
-ProfileRange::ProfileRange(const char* /*name*/) {}
-ProfileRange::~ProfileRange() = default;
-
 }  // namespace winnow

@@ -1,9 +1,12 @@
 #pragma once
 
-#include "backend/runtime/gpu.h"
+#include "allocator/host_pool.h"
+#include "backend/runtime/queue.h"
 
 namespace winnow {
 
-std::unique_ptr<Queue> make_cuda_queue(int device, std::shared_ptr<DevicePool> pool);
+// Its staging memory counts against the limit of `host_memory`.
+std::unique_ptr<Queue> make_cuda_queue(int device, std::shared_ptr<DevicePool> pool,
+                                       HostPool& host_memory);
 
 }  // namespace winnow

@@ -1,4 +1,5 @@
-// The GPU work that a run has recorded since its last wait.
+// GPU work as launch records over buffers that have no addresses yet: that of one node, or of all
+// that a run enqueues between two waits.
 #pragma once
 
 #include <memory>
@@ -11,31 +12,32 @@
 namespace winnow {
 
 struct FusedGroup;
-struct Step;
 
 // What a DeviceRef's `buffer` indexes.
 struct BufferSpec {
   enum class Home : uint8_t {
-    kArena,
-    kPinned,  // A kernel writes it straight into the host's staging memory.
-    kOwn,     // `memory`: a weight, or a value that outlives the segment.
-    kCaller,  // Entry `binding` of the addresses that come with each run.
+    kScratch,  // It lasts for one segment, and make_schedule finds its place.
+    kMapped,   // A kernel writes it straight into the host's staging memory.
+    kWeight,   // `memory`.
+    kBound,    // Entry `binding` of the addresses that come with each run.
   };
 
   int64_t bytes = 0;
-  Home home = Home::kArena;
+  Home home = Home::kScratch;
   DeviceMemory memory;
   int binding = -1;
 
-  // How it starts out, if not unwritten: zeroed, as these elements, or as one of the run's inputs.
+  // How it starts out, if not unwritten: as zeros, which its kernels also leave behind; as these
+  // elements, which no kernel writes; or as the value in one of the run's host registers.
   bool zeroed = false;
   Tensor contents;
-  int input = -1;
+  int host_register = -1;
 
   bool outlives = false;  // Something reads it after the segment's last launch.
   std::string_view name;
 
-  bool uploaded() const { return input >= 0 || contents.type() != DType::kUndefined; }
+  bool is_constant() const { return contents.type() != DType::kUndefined; }
+  bool uploaded() const { return host_register >= 0 || is_constant(); }
 };
 
 // One launch, or the launches of one primitive that a fused kernel can do instead.
@@ -56,14 +58,22 @@ struct Download {
   std::string_view name;
 };
 
-struct Segment {
-  static constexpr int32_t kStateBuffer = 0;
+// Both are empty for the executor's own work.
+struct NodeName {
+  const char* name = "";
+  const char* op = "";
 
-  std::vector<BufferSpec> buffers;
+  auto operator<=>(const NodeName&) const = default;
+};
+
+struct Segment {
+  static constexpr int32_t kStateBuffer = 0;  // The queue's RunState.
+
+  std::vector<BufferSpec> buffers = {BufferSpec{}};
   std::vector<Task> tasks;
   std::vector<Download> downloads;
-  std::vector<const Step*> steps;  // What Run::step indexes.
-  std::vector<int> count_steps;    // For each count, the step that sets it.
+  std::vector<NodeName> steps;   // What Run::step indexes.
+  std::vector<int> count_steps;  // For each count, the step that sets it.
 };
 
 }  // namespace winnow

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include "backend/runtime/usable_gpu.h"
 
+#include "backend/executor/profile_range.h"
+#include "backend/session/describing_runner.h"
+#include "backend/session/device_runner.h"
 #include "backend/session/inputs.h"
 #include "backend/session/plan_report.h"
 #include "core/elements.h"
@@ -14,7 +17,7 @@ using DeviceKind = DeviceChoice::Kind;
 
 const RunOptions kDefaultRun;
 
-// One to trace, one to replay, and one to capture.
+// One to trace, one to replay, and one to build the graphs.
 constexpr int kWarmUpRuns = 3;
 
 Registry with_custom_ops(const std::vector<CustomOp>& ops) {
@@ -55,10 +58,12 @@ Engine::Engine(const ModelLoader& load, const SessionOptions& options, const Eng
                                     : std::make_shared<HostPool>(options.limits.host_bytes)),
       registry_(with_custom_ops(options_.custom_ops)),
       program_(prepare_model(load, options, registry_, cpu_resources(kDefaultRun)), registry_),
-      planner_(program_, options_, gpu_.get()),
+      executor_(program_, options_, gpu_.get()),
       inputs_(describe_ports(program_.model().inputs)),
       outputs_(describe_ports(program_.model().outputs)),
-      contexts_(gpu_.get()) {
+      unseen_errors_(sibling != nullptr ? sibling->unseen_errors_
+                                        : std::make_shared<std::atomic<int64_t>>()),
+      contexts_(gpu_.get(), host_memory_, [this](const UnseenErrors& errors) { report(errors); }) {
   adopt_device_weights();
   host_memory_.trim();
   if (!options_.log) return;
@@ -91,6 +96,16 @@ void Engine::adopt_device_weights() {
     match_inputs({&*port, 1}, {&given, 1}, options_.limits.rank);
     device_weights_[port - ports.begin()] = given.value;
   }
+}
+
+void Engine::report(const UnseenErrors& errors) {
+  *unseen_errors_ += errors.count;
+  if (!options_.log) return;
+  options_.log(LogLevel::kWarning,
+               errors.count == 1
+                   ? "a run that nobody waited for failed: " + errors.message
+                   : fmt::format("{} runs that nobody waited for failed, the last with: {}",
+                                 errors.count, errors.message));
 }
 
 CpuResources Engine::cpu_resources(const RunOptions& options) {
@@ -147,19 +162,17 @@ std::vector<Value> Engine::run_on_cpu(Request& request, Frame& frame) {
 }
 
 std::vector<Value> Engine::run_on_gpu(Request& request, Context& context) {
-  context.queue->use_stream(std::nullopt);
-  planner_.prepare(request, context);
-  const Submission submission = planner_.submit(request, context);
-  const RunState state = submission.wait();
-  std::vector<Value> outputs;
-  for (const Result& result : context.replay->outputs)
-    outputs.push_back(submission.collect(result, state, host_memory_));
-  context.replay = nullptr;
-  return outputs;
+  const DeviceScope scope(gpu_->index());
+  context.queue->start_run(std::nullopt, request.queue_observer);
+  DeviceRunner runner(request, context, options_);
+  executor_.run(request, context.path, runner);
+  return runner.take_outputs();
 }
 
-void Engine::warm_up(const std::map<std::string, Extents>& shapes, int concurrency) {
-  const std::vector<NamedValue> inputs = zero_inputs(program_.model().inputs, shapes, host_memory_);
+void Engine::warm_up(const std::map<std::string, Extents>& shapes, int concurrency,
+                     const std::vector<NamedValue>& values) {
+  const std::vector<NamedValue> inputs =
+      zero_inputs(program_.model().inputs, shapes, values, host_memory_);
   std::vector<ContextPool::Lease> contexts;
   for (int i = 0; i < concurrency; ++i) {
     Context& context = *contexts.emplace_back(contexts_.take());
@@ -184,29 +197,44 @@ Plan Engine::plan(const std::vector<NamedValue>& inputs, const std::string& devi
   Request request = make_request(inputs, kDefaultRun);
   request.by_size = kind == DeviceKind::kAuto;
   request.observer = &report;
-  request.plan = &plan;
-  planner_.describe(request);
+  DescribingRunner runner(request, plan);
+  try {
+    executor_.describe(request, runner);
+  } catch (const InvalidArgument& error) {
+    plan.incomplete = runner.lacked_stand_in()
+                          ? "the rest depends on values that these inputs do not give"
+                          : error.what();
+  }
   return plan;
 }
 
-MemoryStats Engine::memory() const {
+MemoryStats Engine::memory() {
+  contexts_.sweep();
   return {host_memory_.used_bytes(), host_memory_.cached_bytes(),
           gpu_ ? gpu_->memory() : PoolStats{}};
 }
 
+int64_t Engine::unseen_errors() {
+  contexts_.sweep();
+  return *unseen_errors_;
+}
+
 void Engine::trim() {
-  planner_.forget_plans();
   contexts_.clear();
+  executor_.forget_traces();
   host_memory_.trim();
   if (gpu_) gpu_->trim();
 }
 
-Value describe_device_tensor(const std::string& name, const CudaTensor& tensor) {
-  const Tensor described(tensor.type, tensor.extents, tensor.data, tensor.owner);
-  if (tensor.type == DType::kString) throw invalid("'{}': strings cannot be on the GPU", name);
-  if (described.size() > 0 &&
-      (tensor.data == nullptr || alignment_of(tensor.data) < dtype_size(tensor.type)))
+void expect_address(const std::string& name, const CudaTensor& tensor) {
+  if (tensor.data == nullptr || alignment_of(tensor.data) < dtype_size(tensor.type))
     throw invalid("'{}': {} is no address for elements of type {}", name, tensor.data, tensor.type);
+}
+
+Value describe_device_tensor(const std::string& name, const CudaTensor& tensor) {
+  Tensor described(tensor.type, tensor.extents, tensor.data, tensor.owner);
+  if (tensor.type == DType::kString) throw invalid("'{}': strings cannot be on the GPU", name);
+  if (described.size() > 0) expect_address(name, tensor);
   return described;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/runtime/device_choice.h"
-#include "backend/session/gpu_planner.h"
+#include "backend/session/context_pool.h"
 #include "backend/session/prepare_model.h"
 
 namespace winnow {
@@ -22,7 +22,8 @@ class Engine {
   const SessionOptions& options() const { return options_; }
   const Registry& registry() const { return registry_; }
   const Program& program() const { return program_; }
-  GpuPlanner& planner() { return planner_; }
+  const std::shared_ptr<Gpu>& shared_gpu() const { return gpu_; }
+  GpuExecutor& executor() { return executor_; }
   ContextPool& contexts() { return contexts_; }
   HostPool& host_memory() { return host_memory_; }
 
@@ -31,15 +32,18 @@ class Engine {
 
   std::vector<Value> run(const std::vector<NamedValue>& inputs, const RunOptions& options);
   std::vector<Value> run(Request& request, Context& context);
-  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency);
+  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency,
+               const std::vector<NamedValue>& values);
   Plan plan(const std::vector<NamedValue>& inputs, const std::string& device);
-  MemoryStats memory() const;
+  MemoryStats memory();
+  int64_t unseen_errors();
   void trim();
 
  private:
   static std::shared_ptr<Gpu> open_gpu(const DeviceChoice& device, const SessionOptions& options);
   CpuResources cpu_resources(const RunOptions& options);
   void adopt_device_weights();
+  void report(const UnseenErrors& errors);
   std::vector<Value> run_on_cpu(Request& request, Frame& frame);
   std::vector<Value> run_on_gpu(Request& request, Context& context);
 
@@ -51,10 +55,11 @@ class Engine {
   HostPool& host_memory_ = *host_pool_;
   const Registry registry_;
   const Program program_;
-  GpuPlanner planner_;
+  GpuExecutor executor_;
   std::vector<PortInfo> inputs_;
   std::vector<PortInfo> outputs_;
   std::map<std::size_t, Value> device_weights_;  // By the position of their input.
+  const std::shared_ptr<std::atomic<int64_t>> unseen_errors_;
   ContextPool contexts_;
 };
 
@@ -62,5 +67,8 @@ const std::shared_ptr<Engine>& engine_of(const Session& session);
 
 // A device tensor as a Value, for checking its type and shape. Throws if it cannot be one.
 Value describe_device_tensor(const std::string& name, const CudaTensor& tensor);
+
+// Throws unless its elements can lie where it says.
+void expect_address(const std::string& name, const CudaTensor& tensor);
 
 }  // namespace winnow

@@ -2,18 +2,25 @@
 
 #include <algorithm>
 
+#include "allocator/arena_layout.h"
+#include "backend/executor/profile_range.h"
+#include "backend/session/device_runner.h"
 #include "backend/session/out_of_memory.h"
 
 namespace winnow {
 
 class PendingRun::State {
  public:
-  std::shared_ptr<Engine> engine;
-  ContextPool::Lease context;
-  std::optional<Submission> submission;
+  explicit State(std::shared_ptr<Engine> owner)
+      : engine(std::move(owner)), context(engine->contexts().take_in_scope()) {}
+
+  // The caller's kernels may read the outputs' extents for as long as it has this.
+  ~State() { context->queue->take_back(); }
+
+  const std::shared_ptr<Engine> engine;
+  const ContextPool::Lease context;
+  std::shared_ptr<const GpuStep> last_step;
   std::vector<CudaOutput> outputs;
-  DeviceMemory extents;  // Not the context's: the caller's kernels read them after the run's end.
-  std::mutex mutex;      // Copies of the handle may be on several threads.
 };
 
 namespace {
@@ -25,6 +32,7 @@ bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
 
 std::vector<NamedValue> as_values(const std::vector<Feed>& feeds) {
   std::vector<NamedValue> values;
+  values.reserve(feeds.size());
   for (const auto& [name, value] : feeds) {
     const auto* on_device = std::get_if<CudaTensor>(&value);
     values.push_back({name, on_device != nullptr ? describe_device_tensor(name, *on_device)
@@ -62,10 +70,10 @@ std::vector<const OutputBuffer*> match_buffers(const Engine& engine,
   return buffers;
 }
 
-Request::DeviceOutput destination_of(const OutputBuffer* buffer, const Request& request,
-                                     const Engine& engine) {
+Destination destination_of(const OutputBuffer* buffer, const Request& request,
+                           const Engine& engine) {
   if (buffer == nullptr) return {kVectorBytes};
-  Request::DeviceOutput destination{alignment_of(buffer->data)};
+  Destination destination{alignment_of(buffer->data)};
   for (int i = 0; i < std::ssize(request.inputs); ++i) {
     if (!request.is_on_device(i)) continue;
     const Tensor& input = request.inputs[i]->tensor();
@@ -78,10 +86,11 @@ Request::DeviceOutput destination_of(const OutputBuffer* buffer, const Request& 
   return destination;
 }
 
-CudaTensor output_memory(const Result& result, const OutputBuffer* buffer, Queue& queue) {
+CudaTensor output_memory(const DeviceResult& result, const OutputBuffer* buffer, Queue& queue) {
   CudaTensor tensor{result.type};
+  tensor.extents.reserve(result.shape.size());
   for (const Dim& length : result.shape) tensor.extents.push_back(length.capacity());
-  const int64_t bytes = capacity_bytes(result.type, result.shape);
+  const int64_t bytes = checked_mul(capacity(result.shape), dtype_size(result.type));
   if (buffer == nullptr) {
     tensor.owner = queue.allocate_output(bytes);
     tensor.data = tensor.owner.get();
@@ -91,61 +100,82 @@ CudaTensor output_memory(const Result& result, const OutputBuffer* buffer, Queue
     throw invalid("output '{}' needs {} bytes for up to {}, but its buffer has {}", buffer->name,
                   bytes, to_string(tensor.extents), buffer->bytes);
   tensor.data = buffer->data;
-  describe_device_tensor(buffer->name, tensor);
+  tensor.owner = buffer->owner;
+  if (bytes > 0) expect_address(buffer->name, tensor);
   return tensor;
 }
 
-// Gives the bindings: the outputs' addresses, and then those of their actual extents.
-std::vector<void*> place_outputs(PendingRun::State& run,
-                                 std::span<const OutputBuffer* const> buffers) {
-  Context& context = *run.context;
-  const std::vector<Result>& results = context.replay->outputs;
-  int64_t axes = 0;
-  for (const Result& result : results)
-    axes += is_known(result.shape) ? 0 : std::ssize(result.shape);
-  if (axes > 0) run.extents = context.queue->allocate_output(axes * int64_t{sizeof(int64_t)});
+void place_outputs(PendingRun::State& run, std::span<const OutputBuffer* const> buffers,
+                   BindingTable table, std::span<void*> bindings) {
+  Queue& queue = *run.context->queue;
+  const std::vector<DeviceResult>& results = *run.last_step->deliveries;
+  // Each output's extents are aligned as DLPack asks.
+  const auto extents_bytes = [](const DeviceResult& result) {
+    return is_known(result.shape)
+               ? 0
+               : round_up(std::ssize(result.shape) * int64_t{sizeof(int64_t)}, kArenaAlignment);
+  };
+  int64_t total = 0;
+  for (const DeviceResult& result : results) total += extents_bytes(result);
+  std::byte* extents = total > 0 ? queue.lend(total) : nullptr;
 
-  std::vector<void*> bindings(2 * results.size());
-  auto* extents = reinterpret_cast<int64_t*>(run.extents.get());
+  run.outputs.reserve(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
-    run.outputs.push_back({output_memory(results[i], buffers[i], *context.queue)});
-    bindings[i] = run.outputs[i].tensor.data;
+    run.outputs.push_back({output_memory(results[i], buffers[i], queue)});
+    bindings[table.output(i)] = run.outputs[i].tensor.data;
     if (is_known(results[i].shape)) continue;
-    run.outputs[i].actual_extents = extents;
-    bindings[results.size() + i] = extents;
-    extents += results[i].shape.size();
+    bindings[table.extents(i)] = extents;
+    run.outputs[i].actual_extents = reinterpret_cast<int64_t*>(extents);
+    extents += extents_bytes(results[i]);
   }
-  return bindings;
+}
+
+void hold_owners(const Request& request, std::span<const OutputBuffer> buffers, Context& context) {
+  for (std::size_t i = 0; i < request.inputs.size(); ++i)
+    if (request.is_on_device(i) && request.inputs[i]->tensor().owner())
+      context.owners.push_back(request.inputs[i]->tensor().owner());
+  for (const OutputBuffer& buffer : buffers)
+    if (buffer.owner) context.owners.push_back(buffer.owner);
 }
 
 }  // namespace
 
 PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
-                   const EnqueueOptions& options, StepObserver* observer,
-                   QueueObserver* queue_observer) {
+                   const EnqueueOptions& options, QueueObserver* observer) {
   if (engine->gpu() == nullptr) throw DeviceError("enqueue needs a session that uses a GPU");
   const ProfileRange range("winnow enqueue");
   const std::vector<NamedValue> values = as_values(feeds);
   Request request = engine->make_request(values, options.run);
   request.by_size = false;
-  request.observer = observer;
-  request.queue_observer = queue_observer;
+  request.delivers = true;
+  request.queue_observer = observer;
   mark_device_inputs(request, feeds, values);
   const std::vector<const OutputBuffer*> buffers = match_buffers(*engine, options.outputs);
+  request.destinations.reserve(buffers.size());
   for (const OutputBuffer* buffer : buffers)
-    request.device_outputs.push_back(destination_of(buffer, request, *engine));
+    request.destinations.push_back(destination_of(buffer, request, *engine));
 
-  const RelaxedCapture relaxed;
-  auto run = std::make_shared<PendingRun::State>();
-  run->engine = engine;
-  run->context = engine->contexts().take();
+  const DeviceScope scope(engine->gpu()->index());
+  auto run = std::make_shared<PendingRun::State>(engine);
   Context& context = *run->context;
-  const bool capturing = context.queue->use_stream(options.stream);
+  const bool capturing = context.queue->start_run(options.stream, observer);
   request.may_block = !options.strict && !capturing;
-  engine->planner().prepare(request, context);
-  run->submission = engine->planner().submit(request, context, place_outputs(*run, buffers));
+  context.was_enqueued = true;
+  hold_owners(request, options.outputs, context);
+  // A graph may outlive the session, whose GPU has the generated kernels.
+  if (capturing) context.owners.push_back(engine->shared_gpu());
 
-  if (context.replay->schedule) --request.stats.waits;  // The last one is the caller's to make.
+  const auto place = [&](const std::shared_ptr<const GpuStep>& step, std::span<void*> bindings) {
+    run->last_step = step;
+    place_outputs(*run, buffers, request.bindings(), bindings);
+    // Otherwise the pool frees them in the order of the run's stream.
+    if (capturing)
+      for (const CudaOutput& output : run->outputs) context.owners.push_back(output.tensor.owner);
+  };
+  const DeviceRunner::PlaceOutputs placing = place;
+  DeviceRunner runner(request, context, engine->options(), &placing);
+  engine->executor().run(request, context.path, runner);
+  if (capturing) engine->contexts().watch_graph(run->context);
   if (options.run.stats != nullptr) *options.run.stats = request.stats;
   return PendingRun(std::move(run));
 }
@@ -153,16 +183,21 @@ PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed
 const std::vector<CudaOutput>& PendingRun::outputs() const { return state_->outputs; }
 
 bool PendingRun::ready() const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->context->queue->idle();
+  const DeviceScope scope(state_->engine->gpu()->index());
+  const std::lock_guard lock(state_->context->mutex);
+  return state_->context->queue->has_finished();
 }
 
 std::vector<CudaTensor> PendingRun::wait() const {
   return with_typed_errors([&] {
-    const std::lock_guard lock(state_->mutex);
-    const RunState counts = state_->submission->wait();
+    const DeviceScope scope(state_->engine->gpu()->index());
+    Context& context = *state_->context;
+    std::vector<std::shared_ptr<const void>> released;
+    const std::lock_guard lock(context.mutex);  // Copies of the handle may be on several threads.
+    const int64_t* counts = context.queue->wait();
+    if (!context.is_captured) released.swap(context.owners);
     std::vector<CudaTensor> tensors;
-    for (const Result& result : state_->context->replay->outputs) {
+    for (const DeviceResult& result : *state_->last_step->deliveries) {
       tensors.push_back(state_->outputs[tensors.size()].tensor);
       tensors.back().extents = evaluate(result.shape, counts);
     }
@@ -172,6 +207,7 @@ std::vector<CudaTensor> PendingRun::wait() const {
 
 std::vector<Tensor> PendingRun::download() const {
   return with_typed_errors([&] {
+    const DeviceScope scope(state_->engine->gpu()->index());
     std::vector<Tensor> tensors;
     for (const CudaTensor& output : wait()) {
       Tensor& copy =

@@ -6,7 +6,6 @@ namespace winnow {
 
 // Session::enqueue.
 PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
-                   const EnqueueOptions& options, StepObserver* observer = nullptr,
-                   QueueObserver* queue_observer = nullptr);
+                   const EnqueueOptions& options, QueueObserver* observer = nullptr);
 
 }  // namespace winnow

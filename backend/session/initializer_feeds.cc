@@ -36,6 +36,13 @@ std::shared_ptr<Engine> InitializerFeeds::engine_overriding(std::vector<std::str
   return variants->front().engine;
 }
 
+std::vector<std::shared_ptr<Engine>> InitializerFeeds::further_engines() {
+  std::vector<std::shared_ptr<Engine>> engines;
+  const auto variants = variants_.lock();
+  for (const Variant& variant : *variants) engines.push_back(variant.engine);
+  return engines;
+}
+
 void InitializerFeeds::forget_engines() {
   std::list<Variant> dropped;
   dropped.swap(*variants_.lock());

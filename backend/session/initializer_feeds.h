@@ -31,6 +31,7 @@ class InitializerFeeds {
     return fed.empty() ? own_ : engine_overriding(std::move(fed));
   }
 
+  std::vector<std::shared_ptr<Engine>> further_engines();
   void forget_engines();
 
  private:

@@ -86,10 +86,16 @@ std::vector<const Value*> match_inputs(std::span<const Port> ports,
 
 std::vector<NamedValue> zero_inputs(std::span<const Port> ports,
                                     const std::map<std::string, Extents>& shapes,
-                                    HostPool& memory) {
+                                    std::vector<NamedValue> values, HostPool& memory) {
   for (const auto& [name, extents] : shapes) port_for(ports, name, ports.size());
-  std::vector<NamedValue> inputs;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i].name = ports[port_for(ports, values[i].name, i)].name;
+    if (shapes.contains(values[i].name))
+      throw invalid("input '{}' is given both a shape and a value", values[i].name);
+  }
+  std::vector<NamedValue> inputs = values;
   for (const auto& [name, type, default_value] : ports) {
+    if (std::ranges::count(values, name, &NamedValue::name) > 0) continue;
     Extents extents;
     if (shapes.contains(name)) {
       extents = shapes.at(name);

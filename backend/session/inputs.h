@@ -14,8 +14,9 @@ namespace winnow {
 std::vector<const Value*> match_inputs(std::span<const Port> ports,
                                        std::span<const NamedValue> given, int max_rank);
 
-// Zeros for each input that is required or that `shapes` names.
+// `values`, and zeros for each other input that is required or that `shapes` names.
 std::vector<NamedValue> zero_inputs(std::span<const Port> ports,
-                                    const std::map<std::string, Extents>& shapes, HostPool& memory);
+                                    const std::map<std::string, Extents>& shapes,
+                                    std::vector<NamedValue> values, HostPool& memory);
 
 }  // namespace winnow

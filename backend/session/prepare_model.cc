@@ -13,15 +13,11 @@ std::optional<std::vector<Value>> fold(const Node& node, std::span<const Value> 
   std::vector<const Value*> arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i)
     arguments.push_back(node.inputs[i] == kNoValue ? nullptr : &inputs[i]);
-  std::vector<Value> outputs(node.outputs.size());
   try {
-    call_cpu(step, cpu, {.inputs = arguments, .outputs = outputs, .max_allocation = max_bytes});
-  } catch (const TooLargeToFold&) {
-    return std::nullopt;
+    return fold_on_cpu(step, cpu, arguments, max_bytes);
   } catch (const Error&) {
     return std::nullopt;  // It may lie in a branch that no run takes.
   }
-  return outputs;
 }
 
 }  // namespace

@@ -57,11 +57,14 @@ PendingRun Session::enqueue(const std::vector<Feed>& inputs, const EnqueueOption
   });
 }
 
-void Session::warm_up(const std::map<std::string, Extents>& shapes, int concurrency) const {
+void Session::warm_up(const std::map<std::string, Extents>& shapes, int concurrency,
+                      const std::vector<NamedValue>& values) const {
   with_typed_errors([&] {
-    const auto engine =
-        initializer_feeds_->engine_for(shapes, &std::pair<const std::string, Extents>::first);
-    engine->warm_up(shapes, concurrency);
+    std::vector<std::string> names;
+    for (const auto& [name, extents] : shapes) names.push_back(name);
+    for (const NamedValue& value : values) names.push_back(value.name);
+    const auto engine = initializer_feeds_->engine_for(names, std::identity{});
+    engine->warm_up(shapes, concurrency, values);
   });
 }
 
@@ -72,7 +75,17 @@ Plan Session::plan(const std::vector<NamedValue>& inputs, const std::string& dev
   });
 }
 
-MemoryStats Session::memory() const { return engine_->memory(); }
+MemoryStats Session::memory() const {
+  return with_typed_errors([&] { return engine_->memory(); });
+}
+
+std::int64_t Session::unseen_errors() const {
+  return with_typed_errors([&] {
+    // They share one count.
+    for (const auto& engine : initializer_feeds_->further_engines()) engine->unseen_errors();
+    return engine_->unseen_errors();
+  });
+}
 
 void Session::trim() const {
   initializer_feeds_->forget_engines();

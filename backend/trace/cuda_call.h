@@ -1,21 +1,13 @@
+// The calls that record launches; see evaluate_call.
 #pragma once
 
-#include <span>
-#include <vector>
-
-#include "backend/executor/cpu_call.h"
-#include "backend/trace/tracer.h"
+#include "backend/trace/call.h"
 
 namespace winnow {
 
-// Thrown where the shape rule reads an input that only the device has.
-struct InputOnDevice {
-  int input;
-};
+Outcome record_step(const Step& step, const CallTerms& terms, Operands operands,
+                    const LaunchLimits& limits, const CpuResources& cpu);
 
-// Records a step's launches and gives its outputs. Null inputs are absent. If it throws, as with
-// SizeOnDevice, InputOnDevice or Declined, nothing was recorded.
-std::vector<Slot> call_cuda(const Step& step, std::span<Slot* const> inputs, Tracer& tracer,
-                            const CpuResources& resources);
+Outcome record_own_work(const CallTerms& terms, const Facts& operand, const LaunchLimits& limits);
 
 }  // namespace winnow

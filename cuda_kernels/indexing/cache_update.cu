@@ -1,5 +1,6 @@
 #include "cuda_kernels/indexing/row_locator.cuh"
 #include "cuda_kernels/indexing/scatter.h"
+#include "cuda_kernels/indexing/undo_log.cuh"
 
 namespace winnow {
 namespace indexing {
@@ -81,8 +82,45 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
   }
 }
 
+template <typename Unit>
+__global__ void __launch_bounds__(kThreads)
+    save_cache_rows(Run run, CacheWalk<uint64_t> walk, LogShape shape, const Unit* cache,
+                    const int64_t* write_indices, LogHeader* log) {
+  const uint64_t width = run.size(walk.row_units), lines = run.size(walk.lines.size);
+  const uint64_t written_units = run.size(walk.written) * width;
+  const uint64_t line_units = run.size(walk.length) * width;
+  save_units(shape, run.size(walk.batch) * lines * written_units, cache, log, [&](uint64_t unit) {
+    const uint64_t line = unit / written_units;
+    const int64_t start = walk.first_row(run, write_indices, line / lines);
+    if (start < 0) return kNowhere<uint64_t>;
+    return line * line_units + (start * width + unit % written_units) % line_units;
+  });
+}
+
 }  // namespace
 }  // namespace indexing
+
+DeviceRef launch_save_cache_rows(const CacheUpdatePlan& plan, const ScatterBuffers& buffers,
+                                 Recorder& recorder) {
+  using namespace indexing;
+  const Dim row_bytes = plan.row_elements * dtype_size(plan.type);
+  const int unit_bytes = widest_unit(row_bytes, {buffers.data});
+  const Dim row_units = row_bytes / unit_bytes;
+  const LogShape shape(capacity({plan.batch, plan.lines, plan.written, row_units}), buffers.data);
+  if (shape.capacity == 0) return {};
+  const CacheWalk<uint64_t> walk{.batch = plan.batch,
+                                 .length = plan.length,
+                                 .written = plan.written,
+                                 .row_units = row_units,
+                                 .lines = Radix<uint64_t>(plan.lines),
+                                 .circular = plan.circular};
+  const DeviceRef log = recorder.scratch(shape.bytes(unit_bytes));
+  with_unit(unit_bytes, [&]<typename Unit>() {
+    recorder.launch("save_rows", save_cache_rows<Unit>, grid_for(shape.capacity, 1, recorder),
+                    recorder.run(), walk, shape, buffers.data, buffers.indices, log);
+  });
+  return log;
+}
 
 void launch_cache_update(const CacheUpdatePlan& plan, const ScatterBuffers& buffers,
                          Recorder& recorder) {

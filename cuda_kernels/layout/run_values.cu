@@ -28,7 +28,27 @@ __global__ void copy_prefix(Run run, Dim size, const uint8_t* from, uint8_t* to)
   if (tail < bytes) to[tail] = from[tail];
 }
 
+__global__ void set_fault_aside(RunState* state) {
+  if (state->fault_rank == 0) return;
+  volatile RunReport& report = *state->report;
+  report.earlier_fault.rank = report.fault.rank;
+  report.earlier_fault.kind = report.fault.kind;
+  report.earlier_fault.value = report.fault.value;
+  report.earlier_fault.bound = report.fault.bound;
+  report.fault.rank = state->fault_rank = 0;
+  __threadfence_system();  // The host may be polling the number.
+  report.earlier_faults = report.earlier_faults + 1;
+}
+
 }  // namespace
+
+Launch fault_reset_launch(DeviceRef run_state) {
+  Launch launch{.name = "set_fault_aside",
+                .kernel = reinterpret_cast<const void*>(set_fault_aside),
+                .grid = {1, 1}};
+  launch.add_pointer(run_state, true);
+  return launch;
+}
 
 void launch_write_sizes(const Shape& sizes, int element_bytes, DeviceRef out, Recorder& recorder) {
   const DeviceRef table = recorder.constant(sizes.data(), std::ssize(sizes) * sizeof(Dim));

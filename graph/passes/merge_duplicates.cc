@@ -1,75 +1,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "graph/load/schema.h"
+#include "graph/keys.h"
 #include "graph/passes/passes.h"
 
 namespace winnow {
 namespace {
-
-constexpr int64_t kLargestMergedBytes = 4096;
-
-// Bytes that are equal exactly where what was added is equal, bit for bit.
-class Key {
- public:
-  void add(int64_t value) { add_bytes(&value, sizeof(value)); }
-  void add(float value) { add_bytes(&value, sizeof(value)); }
-
-  void add(const std::string& text) {
-    add(std::ssize(text));
-    bytes_ += text;
-  }
-
-  template <typename T>
-  void add(const std::vector<T>& list) {
-    add(std::ssize(list));
-    for (const T& item : list) add(item);
-  }
-
-  void add(const Tensor& tensor) {
-    if (tensor.type() == DType::kString || tensor.bytes() > kLargestMergedBytes) return give_up();
-    add(static_cast<int64_t>(tensor.type()));
-    add(tensor.extents());
-    add_bytes(tensor.data(), tensor.bytes());
-  }
-
-  void add(const std::shared_ptr<Graph>&) { give_up(); }
-  void add(const ValueType&) { give_up(); }
-
-  std::optional<std::string> finish() && {
-    return is_whole_ ? std::optional(std::move(bytes_)) : std::nullopt;
-  }
-
- private:
-  void add_bytes(const void* data, std::size_t size) {
-    bytes_.append(static_cast<const char*>(data), size);
-  }
-  void give_up() { is_whole_ = false; }
-
-  std::string bytes_;
-  bool is_whole_ = true;
-};
-
-std::optional<std::string> key_of(const Node& node) {
-  Key key;
-  key.add(node.domain);
-  key.add(node.op);
-  const auto schema = Schema::find(node.domain, node.op, node.opset);
-  key.add(int64_t{schema ? schema->since() : node.opset});
-  key.add(std::vector<int64_t>(node.inputs.begin(), node.inputs.end()));
-  key.add(std::ssize(node.outputs));
-  for (const ValueId output : node.outputs) key.add(int64_t{output == kNoValue});
-
-  std::vector<const Attribute*> sorted;
-  for (const Attribute& attribute : node.attributes) sorted.push_back(&attribute);
-  std::sort(sorted.begin(), sorted.end(), [](auto* a, auto* b) { return a->name < b->name; });
-  for (const Attribute* attribute : sorted) {
-    key.add(attribute->name);
-    key.add(static_cast<int64_t>(attribute->value.index()));
-    std::visit([&](const auto& value) { key.add(value); }, attribute->value);
-  }
-  return std::move(key).finish();
-}
 
 class Merger {
  public:
@@ -77,8 +13,10 @@ class Merger {
 
   bool operator()(Node& node, Sweep& sweep) {
     for (ValueId& input : node.inputs) input = first_equal_constant(input, sweep);
-    std::optional<std::string> key = options_.is_random(node) ? std::nullopt : key_of(node);
+    std::optional<std::string> key = options_.is_random(node) ? std::nullopt : operation_key(node);
     if (!key) return false;
+    key->append(reinterpret_cast<const char*>(node.inputs.data()),
+                node.inputs.size() * sizeof(ValueId));
 
     // A node that is not dead has an output.
     const ValueId output = *std::max_element(node.outputs.begin(), node.outputs.end());
@@ -98,9 +36,7 @@ class Merger {
   ValueId first_equal_constant(ValueId value, const Sweep& sweep) {
     const Tensor* tensor = sweep.tensor(value);
     if (tensor == nullptr) return value;
-    Key key;
-    key.add(*tensor);
-    std::optional<std::string> bytes = std::move(key).finish();
+    std::optional<std::string> bytes = tensor_key(*tensor);
     if (!bytes) return value;
     return constants_.try_emplace(std::move(*bytes), value).first->second;
   }

@@ -21,7 +21,7 @@ struct CudaTensor {
   DType type = DType::kUndefined;
   Extents extents;
   void* data = nullptr;
-  std::shared_ptr<void> owner;  // May be null.
+  std::shared_ptr<void> owner;  // May be null. A run that uses the tensor holds it until it ends.
 };
 
 // An input that is on the host or on the device. With an empty name it is matched by position.
@@ -36,6 +36,7 @@ struct OutputBuffer {
   std::string name;
   void* data = nullptr;
   std::int64_t bytes = 0;
+  std::shared_ptr<void> owner;  // May be null.
 };
 
 struct CudaOutput {

@@ -50,7 +50,7 @@ struct Plan {
   std::vector<PlannedNode> nodes;
   std::vector<PlannedSegment> segments;  // One for each wait.
 
-  // Whether later runs with these shapes replay it, as one CUDA graph, without visiting a node.
+  // Whether it is one segment and nothing else, so that the host does no work in a warm run.
   bool replayable = false;
 
   // Why planning stopped early, as when a needed value cannot be computed from these inputs.

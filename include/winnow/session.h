@@ -70,8 +70,8 @@ struct RunStats {
   std::int64_t cpu_nodes = 0;
   std::int64_t launches = 0;
   std::int64_t waits = 0;
-  bool replayed = false;    // From a cached plan.
-  bool cuda_graph = false;  // As one graph launch.
+  bool replayed = false;    // Without tracing: from a cached trace, or a shape program.
+  bool cuda_graph = false;  // Whether any of its launches went in a CUDA graph.
 };
 
 struct RunOptions {
@@ -140,12 +140,17 @@ class WINNOW_API Session {
 
   // Puts a run on a stream, and returns without waiting unless the plan has to. Device inputs are
   // read in place, in stream order; host inputs have been read when this returns. On a capturing
-  // stream, keep the result for as long as the graph may be launched.
+  // stream, the graph keeps alive what the run needs.
   PendingRun enqueue(const std::vector<Feed>& inputs, const EnqueueOptions& options = {}) const;
 
-  // Does the planning, compiling and allocating that the first runs with these input shapes would
-  // do, for `concurrency` runs at a time. An input that is not named needs a fixed shape.
-  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency = 1) const;
+  // Does the tracing, compiling and allocating that the first runs with these input shapes would
+  // do, for `concurrency` runs at a time. Inputs are zeros, but for `values`, which is for those
+  // whose elements matter to the work, such as K. An input that is not named needs a fixed shape.
+  void warm_up(const std::map<std::string, Extents>& shapes, int concurrency = 1,
+               const std::vector<NamedValue>& values = {}) const;
+
+  // How many finished runs have failed on the device with nobody waiting. Each is logged too.
+  std::int64_t unseen_errors() const;
 
   // What run() would do on `device`, which need not be present. Empty: the session's own.
   Plan plan(const std::vector<NamedValue>& inputs, const std::string& device = "") const;

@@ -288,6 +288,14 @@ WINNOW_API winnow_status winnow_session_check_batching(const winnow_session* ses
 WINNOW_API winnow_status winnow_session_warm_up(const winnow_session* session,
                                                 const winnow_value* shapes, size_t count,
                                                 int concurrency, winnow_error** error);
+// The same, with `values` for inputs whose elements matter to the work, such as K.
+WINNOW_API winnow_status winnow_session_warm_up_with(const winnow_session* session,
+                                                     const winnow_value* shapes, size_t count,
+                                                     const winnow_value* values, size_t value_count,
+                                                     int concurrency, winnow_error** error);
+// How many finished runs have failed on the device with nobody waiting. Each is logged too.
+WINNOW_API winnow_status winnow_session_unseen_errors(const winnow_session* session, int64_t* count,
+                                                      winnow_error** error);
 WINNOW_API winnow_status winnow_session_memory(const winnow_session* session,
                                                winnow_memory_stats* stats, winnow_error** error);
 WINNOW_API winnow_status winnow_session_trim(const winnow_session* session, winnow_error** error);

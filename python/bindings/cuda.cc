@@ -5,29 +5,17 @@
 
 #include "python/bindings/device_tensor.h"
 #include "python/bindings/values.h"
-#include "winnow/device_scope.h"
 
 namespace winnow::python {
 namespace {
 
-bool has_finished(const Enqueued& enqueued) {
-  const DeviceScope scope(enqueued.gpu, std::nothrow);
-  return !scope.usable() || enqueued.run.ready();
-}
-
 class Pending {
  public:
-  Pending(Enqueued run, std::shared_ptr<UnfinishedRuns> unfinished)
-      : run_(std::make_shared<Enqueued>(std::move(run))), unfinished_(std::move(unfinished)) {}
-  Pending(Pending&&) = default;
-  ~Pending() {
-    if (run_ && !run_->borrowed.empty()) unfinished_->add(std::move(run_));
-  }
+  explicit Pending(Enqueued run) : run_(std::make_shared<Enqueued>(std::move(run))) {}
 
   std::vector<DeviceTensor> outputs() const {
     std::vector<DeviceTensor> tensors;
-    for (const CudaOutput& output : run_->run.outputs())
-      tensors.push_back(owned(output.tensor, tensors.size()));
+    for (const CudaOutput& output : run_->run.outputs()) tensors.push_back(owned(output.tensor));
     return tensors;
   }
 
@@ -44,13 +32,13 @@ class Pending {
   }
 
   bool ready() const {
-    return without_gil([&] { return has_finished(*run_); });
+    return without_gil([&] { return run_->run.ready(); });
   }
 
   std::vector<DeviceTensor> wait() const {
     std::vector<DeviceTensor> tensors;
     for (const CudaTensor& output : without_gil([&] { return run_->run.wait(); }))
-      tensors.push_back(owned(output, tensors.size()));
+      tensors.push_back(owned(output));
     return tensors;
   }
 
@@ -63,44 +51,19 @@ class Pending {
 
  private:
   // Pool memory is freed on the run's stream, which must therefore outlive it.
-  DeviceTensor owned(CudaTensor tensor, std::size_t output) const {
+  DeviceTensor owned(CudaTensor tensor) const {
     using Owners = std::pair<std::shared_ptr<void>, std::shared_ptr<void>>;
-    tensor.owner = std::make_shared<Owners>(run_->stream.owner,
-                                            tensor.owner ? tensor.owner : run_->buffers[output]);
+    tensor.owner = std::make_shared<Owners>(run_->stream.owner, tensor.owner);
     return {std::move(tensor), run_->gpu, run_->stream, run_->lender};
   }
 
   std::shared_ptr<Enqueued> run_;
-  std::shared_ptr<UnfinishedRuns> unfinished_;
 };
 
 }  // namespace
 
-UnfinishedRuns::~UnfinishedRuns() {
-  for (const std::shared_ptr<Enqueued>& unfinished : runs_) {
-    try {
-      unfinished->run.wait();
-    } catch (const Error&) {
-      // Its handle was dropped, so nobody asks how it ended.
-    }
-  }
-}
-
-void UnfinishedRuns::add(std::shared_ptr<Enqueued> run) {
-  runs_.push_back(std::move(run));
-  drop_finished();
-}
-
-void UnfinishedRuns::drop_finished() {
-  while (!runs_.empty() && has_finished(*runs_.front())) {
-    // Dropping it can run Python code, and so come back here.
-    const std::shared_ptr<Enqueued> finished = std::move(runs_.front());
-    runs_.pop_front();
-  }
-}
-
-nb::object to_python(Enqueued run, std::shared_ptr<UnfinishedRuns> unfinished) {
-  return nb::cast(Pending(std::move(run), std::move(unfinished)), nb::rv_policy::move);
+nb::object to_python(Enqueued run) {
+  return nb::cast(Pending(std::move(run)), nb::rv_policy::move);
 }
 
 nb::tuple to_python(const PoolStats& stats) {

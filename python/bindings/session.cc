@@ -132,7 +132,7 @@ class BoundSession {
 
   nb::object enqueue(const nb::dict& feeds, nb::handle stream, const nb::dict& outputs, bool strict,
                      RunControl* control) {
-    return to_python(start(feeds, stream, outputs, strict, control), unfinished_);
+    return to_python(start(feeds, stream, outputs, strict, control));
   }
 
   nb::tuple plan(const nb::dict& feeds, const std::string& device) const {
@@ -141,7 +141,6 @@ class BoundSession {
   }
 
   void trim() {
-    unfinished_->drop_finished();
     without_gil([&] {
       lent_->drop_all();
       session.trim();
@@ -196,11 +195,9 @@ class BoundSession {
 
   Enqueued start(const nb::dict& feeds, nb::handle given_stream, const nb::dict& outputs,
                  bool strict, RunControl* control) {
-    unfinished_->drop_finished();
     const int gpu = session.device_index();
     const Stream stream = Stream::from(given_stream);
     lent_->collect(stream.handle);
-    std::vector<std::shared_ptr<void>> borrowed, buffers(session.outputs().size());
     std::vector<Feed> inputs;
     for (const auto [key, object] : feeds) {
       const std::string name = to_text(key);
@@ -211,7 +208,6 @@ class BoundSession {
       const CudaTensor tensor =
           import_named("input", name, object, gpu, stream.handle, Access::kRead);
       inputs.push_back({name, tensor});
-      borrowed.push_back(tensor.owner);
     }
     const RunControl::Scope scope(control);
     EnqueueOptions options{.stream = stream.handle, .strict = strict, .run = scope.options()};
@@ -224,17 +220,16 @@ class BoundSession {
       if (declared != DType::kUndefined && declared != buffer.type)
         throw InvalidArgument(fmt::format("output '{}' is {}, but its buffer holds {}", name,
                                           dtype_name(declared), dtype_name(buffer.type)));
-      options.outputs.push_back(
-          {name, buffer.data, element_count(buffer.extents) * dtype_size(buffer.type)});
-      borrowed.push_back(buffers[position] = buffer.owner);
+      options.outputs.push_back({name, buffer.data,
+                                 element_count(buffer.extents) * dtype_size(buffer.type),
+                                 buffer.owner});
     }
     PendingRun run =
         without_gil([&] { return with_room([&] { return session.enqueue(inputs, options); }); });
-    return {stream, gpu, std::move(borrowed), std::move(buffers), std::move(run), lent_};
+    return {stream, gpu, std::move(run), lent_};
   }
 
   std::shared_ptr<LentOutputs> lent_ = std::make_shared<LentOutputs>(session.device_index());
-  std::shared_ptr<UnfinishedRuns> unfinished_ = std::make_shared<UnfinishedRuns>();
 };
 
 }  // namespace
@@ -308,8 +303,14 @@ void bind_session(nb::module_& module) {
       .def("plan", &Self::plan)
       .def("trim", &Self::trim)
       .def("warm_up",
-           [](const Self& self, const std::map<std::string, Extents>& shapes, int concurrency) {
-             without_gil([&] { self.session.warm_up(shapes, concurrency); });
+           [](const Self& self, const std::map<std::string, Extents>& shapes, int concurrency,
+              const nb::dict& values) {
+             const std::vector<NamedValue> given = to_inputs(values, self.inputs_and_initializers);
+             without_gil([&] { self.session.warm_up(shapes, concurrency, given); });
+           })
+      .def("unseen_errors",
+           [](const Self& self) {
+             return without_gil([&] { return self.session.unseen_errors(); });
            })
       .def("memory", [](const Self& self) {
         const MemoryStats stats = without_gil([&] { return self.session.memory(); });

@@ -46,7 +46,7 @@ class PlannedSegment:
 class Plan:
     nodes: list[PlannedNode]
     segments: list[PlannedSegment]
-    replayable: bool  # Whether later runs with these shapes are one CUDA graph.
+    replayable: bool  # Whether it is one segment, with no work on the host.
     incomplete: str  # Why planning stopped early, if it did.
 
     @property

@@ -102,10 +102,20 @@ class InferenceSession:
             raise_as_own(error)
 
     def warm_up(
-        self, shapes: Mapping[str, Sequence[int]] | None = None, concurrency: int = 1
+        self,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        concurrency: int = 1,
+        values: Mapping[str, Any] | None = None,
     ) -> None:
-        """Does the planning, compiling and allocating of the first runs with these shapes."""
-        self._session.warm_up(dict(shapes or {}), concurrency)
+        """Does the tracing, compiling and allocating of the first runs with these shapes.
+
+        Inputs are zeros, but for `values`, which is for those that decide the work, such as K.
+        """
+        self._session.warm_up(dict(shapes or {}), concurrency, dict(values or {}))
+
+    def unseen_errors(self) -> int:
+        """How many finished runs have failed on the GPU with nobody waiting. Each is logged too."""
+        return self._session.unseen_errors()
 
     def plan(
         self,

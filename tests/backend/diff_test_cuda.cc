@@ -112,7 +112,9 @@ TEST_F(Diff, FindsTheTripOfALoop) {
 
 TEST_F(Diff, ChecksTheCapturedPlanAndFindsTheSwitchThatCuresIt) {
   const Differ differ = compare(R"(g (float[4] x) => (float[4] y) {
-    y = test.Copy<byte = 11, to = 64, in_graph = 1>(x)
+    a = Abs(x)
+    b = test.Copy<byte = 11, to = 64, in_graph = 1>(a)
+    y = Neg(b)
   })",
                                 {ones()});
   EXPECT_FALSE(differ.passed());

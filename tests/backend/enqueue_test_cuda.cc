@@ -1,51 +1,17 @@
 // Runs on the caller's stream, state that stays on the GPU, and custom ops.
 #include <cstring>
 
-#include "allocator/cuda_handles.h"
-#include "tests/support/models.h"
+#include "tests/support/on_stream.h"
 
 namespace winnow::test {
 namespace {
 
-class Enqueue : public testing::Test {
- protected:
-  void SetUp() override {
-    WINNOW_REQUIRE_GPU();
-    stream_ = make_stream();
-  }
-
-  cudaStream_t stream() const { return stream_.get(); }
-
-  void copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind) const {
-    check_cuda(cudaMemcpyAsync(to, from, bytes, kind, stream()), "copying");
-    check_cuda(cudaStreamSynchronize(stream()), "copying");
-  }
-
-  CudaTensor upload(const Tensor& tensor) const {
-    void* data = nullptr;
-    check_cuda(cudaMalloc(&data, tensor.bytes()), "allocating");
-    copy(data, tensor.data(), tensor.bytes(), cudaMemcpyHostToDevice);
-    return {tensor.type(), tensor.extents(), data, {data, CudaDeleter<cudaFree>{}}};
-  }
-
-  Tensor download(const CudaTensor& tensor) const {
-    Tensor copied(tensor.type, tensor.extents);
-    copy(copied.mutable_data(), tensor.data, copied.bytes(), cudaMemcpyDeviceToHost);
-    return copied;
-  }
-
-  static OutputBuffer into(const char* name, const CudaTensor& tensor) {
-    return {name, tensor.data, element_count(tensor.extents) * dtype_size(tensor.type)};
-  }
-
- private:
-  OwnedStream stream_;
-};
+using Enqueue = OnStream;
 
 constexpr const char* kLookUp = R"(
   g (float[n] x, int64[m] i) => (float[m] y) { [pick] picked = Gather(x, i)  y = Neg(picked) })";
 
-TEST_F(Enqueue, NewAddressesReuseTheGraph) {
+TEST_F(Enqueue, OneKernelIsLaunchedDirectlyAtEachNewAddress) {
   const Session session = open_graph(kLookUp, {.device = "cuda"});
   std::vector<CudaTensor> kept;
   for (int run = 0; run < 5; ++run) {
@@ -59,7 +25,7 @@ TEST_F(Enqueue, NewAddressesReuseTheGraph) {
     EXPECT_TRUE(same(download(y), floats({1}, {-2.0f - run})));
     EXPECT_EQ(stats.waits, 0);
     EXPECT_EQ(stats.launches, 1);
-    EXPECT_EQ(stats.cuda_graph, run > 1);
+    EXPECT_FALSE(stats.cuda_graph);
   }
 }
 
@@ -141,20 +107,14 @@ TEST_F(Enqueue, ACancelledRunEnqueuesNothing) {
 TEST_F(Enqueue, WorksOnACapturingStream) {
   const Session session = open_graph(kLookUp, {.device = "cuda"});
   const CudaTensor x = upload(floats({2}, {1, 2})), i = upload(list({0}));
-  ASSERT_EQ(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeGlobal), cudaSuccess);
-  const PendingRun run = session.enqueue({{"x", x}, {"i", i}}, {.stream = stream()});
-  cudaGraph_t captured = nullptr;
-  ASSERT_EQ(cudaStreamEndCapture(stream(), &captured), cudaSuccess);
-  const OwnedGraph graph(captured);
-  cudaGraphExec_t instantiated = nullptr;
-  ASSERT_EQ(cudaGraphInstantiate(&instantiated, captured), cudaSuccess);
-  const OwnedGraphExec executable(instantiated);
+  std::optional<PendingRun> run;
+  const OwnedGraphExec graph =
+      capture([&] { run = session.enqueue({{"x", x}, {"i", i}}, {.stream = stream()}); });
 
   const auto launch_with = [&](int64_t index) {
-    copy(i.data, &index, sizeof(index), cudaMemcpyHostToDevice);
-    check_cuda(cudaGraphLaunch(instantiated, stream()), "launching");
-    check_cuda(cudaStreamSynchronize(stream()), "waiting");
-    return run.download()[0];
+    overwrite(i, list({index}));
+    launch(graph);
+    return run->download()[0];
   };
   EXPECT_TRUE(same(launch_with(0), floats({1}, {-1})));
   EXPECT_TRUE(throws<InvalidArgument>([&] { launch_with(2); }, "pick"));
@@ -242,12 +202,19 @@ TEST_F(Enqueue, SessionsShareAPoolAndAWeightThatTheCallerUpdates) {
 }
 
 TEST_F(Enqueue, WarmUpLeavesNothingForTheFirstRequest) {
-  const Session session = open_graph(kLookUp, {.device = "cuda"});
-  session.warm_up({{"x", {2}}, {"i", {1}}});
+  const Session session = open_graph(
+      "g (float[n] x, int64[1] k) => (float[?] y) { a = Neg(x)  b, at = TopK(a, k)  y = Abs(b) }",
+      {.device = "cuda", .fusion = false});
+  session.warm_up({{"x", {3}}}, 1, {{"k", list({2})}});
   RunStats stats;
-  session.run(in_order({floats({2}, {1, 2}), list({1})}), {.stats = &stats});
+  const auto outputs =
+      session.run(in_order({floats({3}, {3, 1, 2}), list({2})}), {.stats = &stats});
+  EXPECT_TRUE(same(outputs[0].tensor(), floats({2}, {1, 2})));
   EXPECT_TRUE(stats.cuda_graph);
-  EXPECT_TRUE(throws<InvalidArgument>([&] { session.warm_up({{"x", {2}}}); }, "needs a shape"));
+  EXPECT_TRUE(throws<InvalidArgument>([&] { session.warm_up({{"k", {1}}}); }, "needs a shape"));
+  EXPECT_TRUE(throws<InvalidArgument>(
+      [&] { session.warm_up({{"x", {3}}, {"k", {1}}}, 1, {{"k", list({2})}}); },
+      "both a shape and a value"));
 }
 
 // Puts `copies` of a vector one after the other.

@@ -109,7 +109,9 @@ TEST(Executor, AutoKeepsSmallRegionsOnTheCpu) {
 TEST(Executor, AShapeThatReturnsIsReplayedAsAGraphWithItsNewValues) {
   WINNOW_REQUIRE_GPU();
   for (const bool graphs : {true, false}) {
-    const Session session = open_graph(kLookUp, {.device = "cuda", .cuda_graphs = graphs});
+    const Session session = open_graph(R"(
+      g (float[n] x, int64[m] i) => (float[m] y) { a = Gather(x, i)  b = Abs(a)  y = Neg(b) })",
+                                       {.device = "cuda", .fusion = false, .cuda_graphs = graphs});
     for (int64_t run = 0; run < 4; ++run) {
       RunStats stats;
       const auto outputs =

@@ -2,7 +2,8 @@
 #include <limits>
 
 #include "backend/schedule/fuse.h"
-#include "backend/schedule/segment_builder.h"
+#include "backend/schedule/segment_recorder.h"
+#include "cuda_kernels/layout/bytes.h"
 #include "tests/support/harness.h"
 
 namespace winnow::test {
@@ -16,34 +17,38 @@ class Layers {
   Layers(int64_t rows, int layers) {
     const int64_t bytes = rows * 7 * 4;
     const ElementwiseOperand whole{DType::kInt32, {rows, 7}}, row{DType::kInt32, {7}};
+    DeviceRef x = recorder_.scratch(bytes);
     for (int layer = 0; layer < layers; ++layer) {
-      builder_.begin(nullptr);
-      const DeviceRef x = builder_.scratch(bytes), bias = builder_.scratch(7 * 4);
-      const DeviceRef sum = builder_.scratch(bytes), y = builder_.scratch(bytes);
+      const DeviceRef bias = recorder_.scratch(7 * 4);
+      const DeviceRef sum = recorder_.scratch(bytes), y = recorder_.scratch(bytes);
       record(ScalarOp::kAdd, whole, row, {x, bias}, sum);
       record(ScalarOp::kDiv, whole, whole, {sum, x}, y);
-      builder_.copy(builder_.scratch(bytes), y, bytes);
-      builder_.end();
+      x = recorder_.scratch(bytes);
+      launch_copy(x, y, bytes, recorder_);
     }
-    segment = builder_.take(nullptr, true);
-    for (std::size_t i = 0; i < segment.tasks.size(); ++i) segment.tasks[i].steps = {int(i)};
+    segment = recorder_.segment();
+    for (std::size_t i = 0; i < segment.tasks.size(); ++i) {
+      Task& task = segment.tasks[i];
+      task.steps = {int(i)};
+      task.may_fault = task.form && may_fault(*task.form);
+    }
     segment.steps.resize(segment.tasks.size());
   }
 
-  const Recorder& recorder() const { return builder_; }
+  const Recorder& recorder() const { return recorder_; }
 
   std::vector<Task> fused() {
     const auto compile = [&](std::span<const std::string> sources) {
       compiled += std::ssize(sources);
       return std::vector<const void*>(sources.size());
     };
-    return *fuse(segment, builder_, compile);
+    return *fuse(segment, recorder_, compile);
   }
 
   std::optional<Launch> refit(const FusedGroup& group) const {
     std::vector<Fusable> forms;
     for (const int task : group.tasks) forms.push_back(*segment.tasks[task].form);
-    return winnow::refit(group, forms, builder_);
+    return winnow::refit(group, forms, recorder_);
   }
 
   Segment segment;
@@ -53,12 +58,12 @@ class Layers {
   void record(ScalarOp op, const ElementwiseOperand& a, const ElementwiseOperand& b,
               std::vector<DeviceRef> inputs, DeviceRef output) {
     const ElementwisePlan plan{op, {}, a.type, a.shape, {a, b}};
-    launch_fusable({plan, a.type, std::move(inputs), output}, builder_);
+    launch_fusable({plan, a.type, std::move(inputs), output}, recorder_);
   }
 
-  DeviceTraits device_;
   TuningValues tuning_{{}, kNoLimit};
-  SegmentBuilder builder_{device_, tuning_, kNoLimit};
+  LaunchLimits limits_{{}, tuning_};
+  SegmentRecorder recorder_{limits_};
 };
 
 TEST(Refit, EachTaskSaysWhatItComputes) {
@@ -68,7 +73,7 @@ TEST(Refit, EachTaskSaysWhatItComputes) {
   EXPECT_EQ(tasks[0].group->tasks, (std::vector{0, 1}));
   EXPECT_TRUE(tasks[0].may_fault);
   EXPECT_EQ(tasks[3].origin, 5);
-  EXPECT_FALSE(layers.segment.tasks[0].may_fault);
+  EXPECT_FALSE(may_fault(*layers.segment.tasks[0].form));
   EXPECT_FALSE(fuse(layers.segment, layers.recorder(), [](auto) { return std::nullopt; }));
 }
 

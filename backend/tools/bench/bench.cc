@@ -37,9 +37,10 @@ std::vector<Feed> resident_feeds(Engine& engine, const std::vector<NamedValue>& 
   return feeds;
 }
 
-class Runner {
+class TimedRuns {
  public:
-  Runner(const Session& session, const std::vector<NamedValue>& inputs, const BenchOptions& options)
+  TimedRuns(const Session& session, const std::vector<NamedValue>& inputs,
+            const BenchOptions& options)
       : session_(session), inputs_(inputs), options_(options) {
     if (!options.transfers && session.uses_gpu())
       feeds_ = resident_feeds(*engine_of(session), inputs);
@@ -67,10 +68,10 @@ class Runner {
       const RunOptions run = next_run(std::lerp(kTimed, 1.0, done));
       profiler.start();
       if (feeds_) {
-        enqueue(engine, *feeds_, {.run = run}, &profiler, &profiler).wait();
+        enqueue(engine, *feeds_, {.run = run}, &profiler).wait();
       } else {
         Request request = engine->make_request(inputs_, run);
-        request.observer = &profiler;
+        if (!session_.uses_gpu()) request.observer = &profiler;
         request.queue_observer = &profiler;
         engine->run(request, *engine->contexts().take());
       }
@@ -94,7 +95,7 @@ class Runner {
   RunStats stats_;
 };
 
-std::vector<double> timed_runs(Runner& runner, const BenchOptions& options) {
+std::vector<double> timed_runs(TimedRuns& runner, const BenchOptions& options) {
   std::vector<double> times;
   const Clock::time_point start = Clock::now();
   for (double done = 0; done < 1;) {
@@ -113,7 +114,7 @@ double median_of(const std::vector<Profile>& profiles, FunctionRef<double(const 
   return percentile(std::move(times), 0.5);
 }
 
-std::optional<GpuTimes> gpu_times(Runner& runner, int runs) {
+std::optional<GpuTimes> gpu_times(TimedRuns& runner, int runs) {
   const auto median = [](const std::vector<Profile>& profiles, double GpuTimes::* part) {
     return median_of(profiles, [&](const Profile& run) { return run.gpu ? *run.gpu.*part : 0; });
   };
@@ -134,7 +135,7 @@ BenchResult bench(const Session& session, const std::vector<NamedValue>& inputs,
   if (options.runs.value_or(1) < 1) throw invalid("{} runs cannot be timed", *options.runs);
   if (!(options.seconds >= 0) || std::isinf(options.seconds))
     throw invalid("{} seconds is no time to run for", options.seconds);
-  Runner runner(session, inputs, options);
+  TimedRuns runner(session, inputs, options);
   for (int i = 0; i < options.warm_up; ++i) runner.time(kWarmed * i / options.warm_up);
   BenchResult result{timed_runs(runner, options)};
   result.stats = runner.stats();

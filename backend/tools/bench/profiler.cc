@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "backend/schedule/segment.h"
-
 namespace winnow {
 namespace {
 
@@ -34,15 +32,18 @@ double Profiler::now() const {
 }
 
 bool Profiler::takes_over(const Step& /*step*/, Interpreter& /*interpreter*/) {
-  step_start_ = now();
+  cpu_began();
   return false;
 }
 
 void Profiler::ran(const Step& step, Place place, std::string_view /*reason*/) {
-  if (place != Place::kCpu) return;
+  if (place == Place::kCpu) cpu_ended({step.node->name.c_str(), step.node->op.c_str()});
+}
+
+void Profiler::cpu_ended(NodeName node) {
   const double time = now() - step_start_;
   not_enqueuing_ += time;
-  if (grain_ == Grain::kLaunches) add_call({&step}, nullptr, step_start_, time);
+  if (grain_ == Grain::kLaunches) add_call({node}, nullptr, step_start_, time);
 }
 
 void Profiler::began(CudaStream stream, const Segment& segment) {
@@ -55,7 +56,7 @@ void Profiler::began(CudaStream stream, const Segment& segment) {
 
 void Profiler::uploaded(CudaStream stream) { clock_.mark(stream); }
 
-void Profiler::launched(CudaStream stream, const Task& /*task*/, const Launch& /*launch*/) {
+void Profiler::launched(CudaStream stream) {
   if (--launches_left_ == 0 || grain_ == Grain::kLaunches) clock_.mark(stream);
 }
 
@@ -83,15 +84,14 @@ void Profiler::waited() {
     profile_.trace.push_back({"wait", "", Place::kHost, enqueued_, finish - enqueued_});
   }
   segment_ = nullptr;
-  step_start_ = now();  // A CPU node's time starts once its inputs have come.
-  not_enqueuing_ += step_start_ - enqueued_;
+  not_enqueuing_ += now() - enqueued_;
 }
 
 void Profiler::add_launches(std::span<const double> marks, double origin) {
   profile_.trace.push_back({"upload", "", Place::kCuda, origin, marks[1]});
   std::size_t at = 1;
   for (const Task& task : segment_->tasks) {
-    std::vector<const Step*> steps;
+    std::vector<NodeName> steps;
     for (const int step : task.steps) steps.push_back(segment_->steps[step]);
     for (const Launch& launch : task.launches) {
       add_call(steps, launch.name, origin + marks[at], marks[at + 1] - marks[at]);
@@ -102,15 +102,15 @@ void Profiler::add_launches(std::span<const double> marks, double origin) {
       {"download", "", Place::kCuda, origin + marks[at], marks.back() - marks[at]});
 }
 
-void Profiler::add_call(const std::vector<const Step*>& steps, const char* kernel, double start,
+void Profiler::add_call(const std::vector<NodeName>& steps, const char* kernel, double start,
                         double time) {
   const Place place = kernel != nullptr ? Place::kCuda : Place::kCpu;
   const auto [found, is_new] = profile_.rows.emplace(steps, profile_.nodes.size());
   if (is_new) {
     NodeTime& added = profile_.nodes.emplace_back(NodeTime{.place = place});
-    for (const Step* step : steps) {
-      added.nodes.push_back(step->node->name);
-      added.ops.push_back(step->node->op);
+    for (const NodeName& step : steps) {
+      added.nodes.emplace_back(step.name);
+      added.ops.emplace_back(step.op);
     }
   }
   NodeTime& row = profile_.nodes[found->second];

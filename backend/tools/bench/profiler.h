@@ -13,7 +13,7 @@ namespace winnow {
 struct Profile {
   std::optional<GpuTimes> gpu;
   std::vector<NodeTime> nodes;
-  std::map<std::vector<const Step*>, std::size_t> rows;  // Indices into `nodes`.
+  std::map<std::vector<NodeName>, std::size_t> rows;  // Indices into `nodes`.
   std::vector<TraceSpan> trace;
 };
 
@@ -33,15 +33,16 @@ class Profiler final : public StepObserver, public QueueObserver {
   bool wants_detail() const override { return grain_ != Grain::kWhole; }
   void began(CudaStream stream, const Segment& segment) override;
   void uploaded(CudaStream stream) override;
-  void launched(CudaStream stream, const Task& task, const Launch& launch) override;
+  void launched(CudaStream stream) override;
   void ended(CudaStream stream) override;
   void waited() override;
+  void cpu_began() override { step_start_ = now(); }
+  void cpu_ended(NodeName node) override;
 
  private:
   double now() const;
   void add_launches(std::span<const double> marks, double origin);
-  void add_call(const std::vector<const Step*>& steps, const char* kernel, double start,
-                double time);
+  void add_call(const std::vector<NodeName>& steps, const char* kernel, double start, double time);
 
   Grain grain_;
   StreamClock clock_;

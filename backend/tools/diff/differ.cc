@@ -196,7 +196,6 @@ class Differ::State {
 
   // Gives the outputs, unless the run fails.
   std::optional<std::vector<Value>> walk(Request request, NodeChecker& checker) {
-    engine_.planner().forget_plans();  // A replay would visit no node.
     request.observer = &checker;
     try {
       return engine_.run(request, *engine_.contexts().take());

@@ -97,13 +97,6 @@ std::string near_tie(const Node& node, const Sides& sides, Rounding rounding) {
   return detail.empty() ? "" : "rounding upstream flipped a near tie: " + detail;
 }
 
-void fetch(std::span<const ValueId> ids, const Step& step, Interpreter& interpreter) {
-  std::vector<Slot*> slots;
-  for (const ValueId id : ids)
-    if (id != kNoValue) slots.push_back(&interpreter.slot(id));
-  interpreter.fetch(slots, step, "its results are compared");
-}
-
 double largest_error(const Tensor& values, const Tensor& truth) {
   const std::vector<double> got = reals_of(values), wanted = reals_of(truth);
   double largest = 0;
@@ -141,7 +134,8 @@ void NodeChecker::ran(const Step& step, Place place, std::string_view /*reason*/
 void NodeChecker::finished(const Step& step, Interpreter& interpreter) {
   current_ = &step;
   const std::vector<ValueId>& ids = step.node->outputs;
-  fetch(ids, step, interpreter);
+  for (const ValueId id : ids)
+    if (id != kNoValue) interpreter.reveal(interpreter.slot(id), step);
   const std::vector<Value> outputs = values_in(ids, interpreter);
   const Execution* expected = baseline_.reference.find(step, visits_[&step].count);
   if (expected == nullptr) {
@@ -157,8 +151,7 @@ void NodeChecker::finished(const Step& step, Interpreter& interpreter) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] == kNoValue) continue;
     if (kept_.contains(ids[i])) kept_[ids[i]] = outputs[i];
-    Slot& slot = interpreter.slot(ids[i]);
-    if (replace) slot = {.host = expected->outputs[i], .varies = slot.varies};
+    if (replace) interpreter.replace(interpreter.slot(ids[i]), expected->outputs[i]);
   }
 }
 
@@ -188,6 +181,8 @@ void NodeChecker::compare(const Step& step, const Execution& expected,
       // What rounding upstream can explain is judged at the model's outputs.
       if (isolated || rounding == Rounding::kNone) check_.passed = false;
       if (!isolated && step.bodies.empty()) {
+        for (const ValueId id : node.inputs)
+          if (id != kNoValue) interpreter.reveal(interpreter.slot(id), step);
         const std::vector<Value> inputs = values_in(node.inputs, interpreter);
         finding.note =
             near_tie(node, {expected.inputs, inputs, expected.outputs, outputs}, rounding);

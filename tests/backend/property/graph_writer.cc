@@ -39,6 +39,18 @@ std::vector<NamedValue> RandomGraph::draw_inputs(Dice& dice) const {
   return values;
 }
 
+Length GraphWriter::free_length(int64_t most) {
+  const Wire wire{fresh(), DType::kUint8, {unknown(most)}};
+  inputs_.push_back("uint8[?] " + wire.name);
+  graph_.inputs.push_back({wire.name, [=](Dice& dice) {
+                             const int64_t length =
+                                 dice.between(dice.one_in(6) ? 0 : most - most / 3, most);
+                             return Tensor::of({length}, std::vector<uint8_t>(length));
+                           }});
+  sources_.emplace(wire.shape[0].symbol, Source{wire, 0});
+  return wire.shape[0];
+}
+
 Wire GraphWriter::input(DType type, const Lengths& shape, const Draw& draw) {
   const Extents extents = bounds_of(shape);
   const int64_t count = element_count(extents);
@@ -53,6 +65,13 @@ Wire GraphWriter::input(DType type, const Lengths& shape, const Draw& draw) {
   }
   if (wire.shape == shape) return wire;
   return node("Slice", {wire, list(Extents(shape.size(), 0)), sizes(shape)}, type, shape);
+}
+
+Wire GraphWriter::index_input() {
+  const Wire wire{fresh(), DType::kInt64};
+  inputs_.push_back(declaration(wire.type, {}, wire.name));
+  graph_.inputs.push_back({wire.name, [](Dice&) { return Tensor::of<int64_t>({}, {0}); }});
+  return wire;
 }
 
 Wire GraphWriter::constant(const Extents& extents, const Extents& values) {

@@ -40,8 +40,14 @@ class GraphWriter {
   // A length that the next node to have it in its shape decides.
   Length unknown(int64_t most) { return {most, ++symbols_}; }
 
+  // A length that each set of inputs gives anew, as that of an input with a free axis.
+  Length free_length(int64_t most);
+
   // A new input, at times a misaligned view, cut down to the shape's actual lengths.
   Wire input(DType type, const Lengths& shape, const Draw& draw);
+
+  // A scalar input that is drawn as 0.
+  Wire index_input();
 
   Wire constant(const Extents& extents, const Extents& values);
   Wire list(const Extents& values) { return constant({std::ssize(values)}, values); }

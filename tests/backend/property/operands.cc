@@ -75,7 +75,11 @@ Wire Operands::any(const DTypes& types, int64_t least_rank) {
       fitting.push_back(wire);
   if (fitting.empty() || dice.one_in(12)) {
     const int64_t rank = std::max(least_rank, dice.among<int64_t>({0, 1, 1, 2, 2, 2, 3, 3, 4}));
-    const Lengths lengths = shape(rank, dice.one_in(4) ? style.elements : style.elements / 8);
+    Lengths lengths = shape(rank, dice.one_in(4) ? style.elements : style.elements / 8);
+    if (style.as_served && rank > 0) {
+      Length& length = lengths[dice.below(rank)];
+      length = graph.free_length(length.most);
+    }
     return input(type_among(types), lengths);
   }
   const Wire wire = dice.one_in(3) ? dice.among(fitting) : fitting.back();
@@ -148,6 +152,10 @@ void Operands::keep(const Wire& wire) { results_.push_back(wire); }
 RandomGraph Operands::finish() && {
   for (const Wire& wire : results_)
     if (!graph.is_read(wire) || dice.one_in(4)) graph.output(wire, true);
+  if (style.as_served) {
+    const Wire table = input(kInt64, {{2}});
+    graph.output(graph.node("Gather", {table, graph.index_input()}, kInt64, {}), true);
+  }
   return std::move(graph).finish();
 }
 

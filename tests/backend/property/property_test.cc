@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 
 #include "cuda_kernels/tuning.h"
@@ -14,7 +15,7 @@
 namespace winnow::test::property {
 namespace {
 
-// A case is one graph on one set of inputs. The later sets meet a cached plan and a CUDA graph.
+// A case is one graph on one set of inputs. The later sets meet a cached trace and a CUDA graph.
 constexpr int kCasesPerGraph = 4;
 
 int64_t setting(const char* variable, int64_t otherwise) {
@@ -125,12 +126,12 @@ SessionOptions random_gpu_options(Dice& dice, const GpuPool& pool) {
 class Property : public testing::Test {
  protected:
   // Calls `check` with one in `rarity` of the graphs that are asked for, after running the
-  // reference.
+  // reference. Each `part` has as many, with seeds of its own.
   void for_each_trial(int64_t rarity, const GraphStyle& style,
-                      const std::function<void(Trial&)>& check) {
-    const int64_t first = setting("WINNOW_PROPERTY_SEED", 1);
+                      const std::function<void(Trial&)>& check, int part = 0) {
     const int64_t graphs =
         std::max<int64_t>(1, setting("WINNOW_PROPERTY_CASES", 2000) / kCasesPerGraph / rarity);
+    const int64_t first = setting("WINNOW_PROPERTY_SEED", 1) + part * graphs;
     elements_ = 16 * style.elements;
     int64_t refused = 0;
     for (int64_t seed = first; seed < first + graphs; ++seed) {
@@ -177,6 +178,11 @@ class Property : public testing::Test {
     return expect(trial, options, reference_, Rounding::kMayDiffer);
   }
 
+  std::string difference_from_reference(const Outcome& outcome, const Trial& trial, int i) const {
+    return difference(outcome, reference_[i], trial.graph,
+                      [&](DType type) { return tolerance_for(type, elements_); });
+  }
+
  private:
   std::vector<Outcome> reference_;
   int64_t elements_ = 0;  // The most that one sum takes.
@@ -217,6 +223,82 @@ TEST_F(Property, FusionChangesNoBit) {
     expect(trial, options, unfused, Rounding::kSame);
   });
 }
+
+// A caller with one buffer for each input, which it overwrites as soon as a call has returned.
+class Caller {
+ public:
+  explicit Caller(Session session) : session_(std::move(session)) {}
+
+  Outcome run(const std::vector<NamedValue>& inputs, bool enqueues) {
+    buffers_.resize(inputs.size());
+    std::vector<NamedValue> values;
+    std::vector<Feed> feeds;
+    for (const auto& [name, value] : inputs) {
+      const Tensor& tensor = value.tensor();
+      std::vector<int64_t>& buffer = buffers_[values.size()];
+      buffer.resize(std::max<std::size_t>(buffer.size(), tensor.bytes() / 8 + 1));
+      if (tensor.size() > 0) std::memcpy(buffer.data(), tensor.data(), tensor.bytes());
+      values.push_back({name, Tensor(tensor.type(), tensor.extents(), buffer.data())});
+      feeds.push_back({name, values.back().value});
+    }
+    Outcome outcome;
+    try {
+      if (enqueues) {
+        const PendingRun pending = session_.enqueue(feeds, {.run = {.stats = &outcome.stats}});
+        scribble();
+        for (const Tensor& output : pending.download()) outcome.outputs.emplace_back(output);
+      } else {
+        outcome.outputs = session_.run(values, {.stats = &outcome.stats});
+      }
+    } catch (const InvalidArgument& error) {
+      outcome.error = error.what();
+    }
+    scribble();
+    return outcome;
+  }
+
+ private:
+  void scribble() {
+    for (std::vector<int64_t>& buffer : buffers_) std::ranges::fill(buffer, 0x0101010101010101);
+  }
+
+  Session session_;
+  std::vector<std::vector<int64_t>> buffers_;
+};
+
+// In parts, so that the shards of a test run share the compiling.
+class Defaults : public Property, public testing::WithParamInterface<int> {};
+
+TEST_P(Defaults, ServeChangingRequestsFromReusedBuffers) {
+  WINNOW_REQUIRE_GPU();
+  const GpuPool pool;
+  int64_t runs = 0, replayed = 0;
+  const GraphStyle style{.elements = 600, .as_served = true};
+  for_each_trial(
+      6, style,
+      [&](Trial& trial) {
+        const bool enqueues = trial.dice.one_in(3);
+        const char* device = trial.dice.one_in(5) ? "auto" : "cuda";
+        Caller caller(Session::from_bytes(trial.graph.model, {.device = device, .pool = pool}));
+        for (const int i : {0, 1, 0, 2, 0, 3, 1, 0}) {
+          if (i == 2) {
+            std::vector<NamedValue> bad = trial.inputs[0];
+            bad.back().value = scalar(7);
+            EXPECT_NE(caller.run(bad, enqueues).error, "") << "seed " << trial.seed;
+          }
+          const Outcome outcome = caller.run(trial.inputs[i], enqueues);
+          ++runs;
+          replayed += outcome.stats.replayed;
+          const std::string text = difference_from_reference(outcome, trial, i);
+          ASSERT_EQ(text, "") << "seed " << trial.seed << ", inputs " << i << " on " << device
+                              << (enqueues ? ", enqueued\n" : "\n") << trial.graph.model;
+        }
+      },
+      GetParam());
+  EXPECT_GE(replayed, runs / 2) << "the cached traces are hardly tested";
+}
+
+INSTANTIATE_TEST_SUITE_P(Property, Defaults, testing::Range(0, 4));
 
 TEST_F(Property, ThreadsChangeNoBit) {
   for_each_trial(25, {.elements = 300'000, .most_steps = 2}, [&](Trial& trial) {

@@ -44,6 +44,10 @@ struct GraphStyle {
 
   // Keeps to what ONNX defines: finite values, no overflow, good indices, and common types.
   bool portable = false;
+
+  // Lengths change from one set of inputs to the next, and the last input is an index that makes
+  // the run fail unless it is 0.
+  bool as_served = false;
 };
 
 struct RandomGraph {
