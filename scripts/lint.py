@@ -1,4 +1,4 @@
-"""Runs the formatters, clang-tidy and mypy on every file that git knows."""
+"""Runs the formatters, the check of layers, clang-tidy and mypy on every file that git knows."""
 
 import argparse
 import json
@@ -9,6 +9,8 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from layers import wrong_includes
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON_TOOLS = Path(sys.executable).parent
@@ -89,6 +91,13 @@ def tidy(sources: list[Path], clang: Path, jobs: int) -> bool:
         return all(list(pool.map(check, sources)))
 
 
+def keeps_to_layers(files: list[Path]) -> bool:
+    wrong = wrong_includes(ROOT, files)
+    for line in wrong:
+        print(line)
+    return not wrong
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clang", type=Path, required=True, help="where clang-tools is installed")
@@ -107,6 +116,7 @@ def main() -> int:
     sources = [path for path in native if path.suffix in {".c", ".cc", ".cu"}]
     results = {
         "clang-format": not native or passes(clang_format, "--dry-run", "--Werror", *native),
+        "layers": keeps_to_layers(native),
         "ruff format": passes(ruff, "format", "--diff"),
         "ruff": passes(ruff, "check"),
         "mypy": passes(PYTHON_TOOLS / "mypy"),
