@@ -27,6 +27,8 @@ class Launcher {
 
   void launch(const Launch& launch, const Addresses& addresses, cudaStream_t stream);
 
+  void drop_library_handles() { library_handles_.clear(); }
+
   // A kernel's record with its addresses filled in. It lasts until the next call.
   const cudaKernelNodeParams& prepare(const Launch& launch, const Addresses& addresses);
 

@@ -42,8 +42,11 @@ class CudaQueue final : public Queue {
         status_(allocate_now(sizeof(RunState))),
         blocks_([this](int64_t bytes) { return allocate_own(bytes); }) {}
 
-  // The arena is freed on the queue's own stream, which the caller's is not ordered with.
-  ~CudaQueue() override { let_finish(); }
+  ~CudaQueue() override {
+    // The arena is freed on the queue's own stream, which the caller's is not ordered with.
+    let_finish();
+    quietly([&] { launcher_.drop_library_handles(); });
+  }
 
   bool start_run(std::optional<CudaStream> stream, QueueObserver* observer) override {
     if (last_) status_.close_run(*last_);

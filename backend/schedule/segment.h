@@ -69,7 +69,10 @@ struct NodeName {
 struct Segment {
   static constexpr int32_t kStateBuffer = 0;  // The queue's RunState.
 
-  std::vector<BufferSpec> buffers = {BufferSpec{}};
+  // Not a default member initialiser, which g++ 12 can free twice if an allocation fails.
+  Segment() : buffers(1) {}
+
+  std::vector<BufferSpec> buffers;
   std::vector<Task> tasks;
   std::vector<Download> downloads;
   std::vector<NodeName> steps;   // What Run::step indexes.

@@ -61,7 +61,6 @@ class OpenSegment {
   };
 
   struct Contents {
-    // As an aggregate, g++ 12 would free its members twice if one failed to allocate.
     Contents() : sources(1), buffers(1) {}
 
     Segment segment;
