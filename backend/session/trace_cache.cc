@@ -13,8 +13,9 @@ constexpr std::size_t kMaxTraces = 256;
 constexpr std::size_t kMaxClasses = 32;
 constexpr std::size_t kMaxProgramsInClass = 8;
 
-// For the traces, and again for the shape programs.
-constexpr int64_t kMaxBytes = 128 << 20;
+// A trace that has gone costs only a run of its shape program.
+constexpr int64_t kMaxTraceBytes = 32 << 20;
+constexpr int64_t kMaxProgramBytes = 128 << 20;
 constexpr int64_t kSharesOfHostLimit = 8;
 
 // About what a step or a launch takes, beside any tensors.
@@ -67,7 +68,7 @@ int64_t bytes_of(const TraceStep& step) {
                           for (const Value& value : guard.expected) bytes += bytes_of(value);
                         },
                         [&](const std::shared_ptr<const GpuStep>& work) {
-                          bytes += work->schedule->constant_bytes +
+                          bytes += work->schedule->constant_bytes + std::ssize(work->schedule->segment.buffers) * int64_t{sizeof(BufferSpec)} +
                                    work->schedule->launch_count * kBytesPerRecord;
                         },
                         [](const Release&) {}},
@@ -75,8 +76,8 @@ int64_t bytes_of(const TraceStep& step) {
   return bytes;
 }
 
-int64_t budget(int64_t host_limit) {
-  return host_limit > 0 ? std::min(kMaxBytes, host_limit / kSharesOfHostLimit) : kMaxBytes;
+int64_t budget(int64_t most, int64_t host_limit) {
+  return host_limit > 0 ? std::min(most, host_limit / kSharesOfHostLimit) : most;
 }
 
 }  // namespace
@@ -107,7 +108,7 @@ void write_exit_key(const Trace& trace, std::size_t step, const Guard& found, st
 }
 
 TraceCache::TraceCache(int64_t host_limit)
-    : traces_(kMaxTraces, budget(host_limit)), programs_(kMaxClasses, budget(host_limit)) {}
+    : traces_(kMaxTraces, budget(kMaxTraceBytes, host_limit)), programs_(kMaxClasses, budget(kMaxProgramBytes, host_limit)) {}
 
 void TraceCache::add_trace(std::string key, std::vector<TraceStep> steps) {
   int64_t bytes = 0;
