@@ -67,7 +67,7 @@ void print_clipped(const winnow::Session& session, const Tensor& boxes) try {
   winnow::RunStats stats;
   const std::vector<winnow::Value> outputs = session.run({{"boxes", boxes}}, {.stats = &stats});
   for (const float coordinate : outputs[0].tensor().values<float>()) std::printf("%g ", coordinate);
-  std::puts(stats.cuda_graph ? "(CUDA graph)" : stats.cpu_nodes == 0 ? "(GPU)" : "(CPU)");
+  std::puts(stats.cpu_nodes == 0 ? "(GPU)" : "(CPU)");
 } catch (const winnow::InvalidArgument& error) {
   std::printf("refused: %s\n", error.what());
 }

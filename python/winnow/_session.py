@@ -23,7 +23,7 @@ class MemoryStats(NamedTuple):
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once.
 
-    `device` is "cpu", "cuda", "cuda:N", or "auto": the GPU for large regions where there is one.
+    `device` is "cpu", "cuda", "cuda:N", or "auto": the GPU if any, but for small exact work.
     `providers` is ONNX Runtime's way to say the same.
     """
 

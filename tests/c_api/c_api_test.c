@@ -201,6 +201,18 @@ static void warm_up_keeps_memory_within_the_limit(void) {
   winnow_session_release(session);
 }
 
+static void warm_up_takes_values_and_nothing_has_gone_unseen(void) {
+  winnow_session* session = load(kGather, kDefaults);
+  const winnow_value shape = VECTOR("i", 0, 1, NULL);
+  const winnow_value value = VECTOR("i", WINNOW_INT64, 1, (int64_t[]){2});
+  OK(winnow_session_warm_up_with(session, NULL, 0, &value, 1, 1, &error));
+  REFUSED(winnow_session_warm_up_with(session, &shape, 1, &value, 1, 1, &error), "both a shape");
+  int64_t unseen = -1;
+  OK(winnow_session_unseen_errors(session, &unseen, &error));
+  CHECK(unseen == 0);
+  winnow_session_release(session);
+}
+
 static void a_flag_or_a_timeout_ends_a_run(void) {
   winnow_session* session =
       load(MODEL("g (int64 n) => (int64 t) { t = Loop(n, \"\", n) <body = b (int64 i, bool c, "
@@ -437,6 +449,7 @@ int main(void) {
   structs_of_other_versions_work();
   options_take_effect();
   warm_up_keeps_memory_within_the_limit();
+  warm_up_takes_values_and_nothing_has_gone_unseen();
   a_flag_or_a_timeout_ends_a_run();
   strings_sequences_maps_and_optionals_go_both_ways();
   a_custom_op_runs_and_can_refuse();

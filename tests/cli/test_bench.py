@@ -15,7 +15,8 @@ def model(tmp_path):
         tmp_path,
         """g (float[8, 512] x) => (y) <int64 axis = {1}> {
           [sums] s = CumSum(x, axis)
-          [sign] y = Neg(s)
+          [sign] t = Neg(s)
+          [size] y = Abs(t)
         }""",
     )
 
@@ -33,7 +34,7 @@ def test_times_the_run_and_each_node(model, tmp_path, device):
     assert times[0] > 0 and times == sorted(times) and found["runs"] == 3
     assert found["runs_per_second"] == pytest.approx(1000 / found["mean_ms"])
     rows = [(row["nodes"], row["place"], row["calls"], row["ms"] > 0) for row in found["nodes"]]
-    assert rows == [(["sums"], device, 1, True), (["sign"], device, 1, True)]
+    assert rows == [([name], device, 1, True) for name in ("sums", "sign", "size")]
 
     on_gpu = device == "cuda"
     assert (found["device"] != "CPU", found["transfers"], found["cuda_graph"]) == (on_gpu,) * 3

@@ -52,7 +52,7 @@ def test_compares_subgraphs_and_the_captured_plan_for_each_data_set(tmp_path):
             node = data[check]["nodes"][0]
             assert (node["node"], node["place"]) == (name, "cuda")
             assert (node["tolerance"] is None) == (name == "flip")
-        assert data["plan"]["cuda_graph"]
+        assert data["plan"]["passed"] and not data["plan"]["cuda_graph"]  # It is one launch.
 
 
 @needs_cuda

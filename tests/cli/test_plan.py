@@ -67,9 +67,10 @@ def test_the_arena_follows_the_shape_and_not_the_length_of_a_chain(tmp_path):
     assert 4096 <= arena(4, 1024) == arena(12, 1024) < arena(4, 2048)
 
 
-def test_auto_keeps_a_small_region_on_the_cpu(tmp_path):
-    model = write_model(tmp_path, "g (float[N] x) => (y) { y = Softmax(x) }")
-    for length, place in ((4, "cpu"), (4_000_000, "cuda")):
+@pytest.mark.parametrize(("op", "if_small"), [("Neg", "cpu"), ("Softmax", "cuda")])
+def test_auto_keeps_a_small_region_on_the_cpu_if_it_is_exact(tmp_path, op, if_small):
+    model = write_model(tmp_path, f"g (float[N] x) => (y) {{ y = {op}(x) }}")
+    for length, place in ((4, if_small), (4_000_000, "cuda")):
         found = json.loads(winnow("plan", model, "--json", "--shape", f"x={length}").stdout)
         assert (found["nodes"][0]["place"], found["waits"]) == (place, int(place == "cuda"))
 

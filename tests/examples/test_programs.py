@@ -32,12 +32,10 @@ def test_the_pipeline_measures_each_frames_objects():
 
 
 @needs_cuda
-@pytest.mark.parametrize(
-    ("device", "places"), [("cpu", ["CPU"] * 3), ("cuda", ["GPU", "GPU", "CUDA graph"])]
-)
-def test_the_custom_op_runs_on_either_device_and_can_refuse(device, places):
+@pytest.mark.parametrize(("device", "place"), [("cpu", "CPU"), ("cuda", "GPU")])
+def test_the_custom_op_runs_on_either_device_and_can_refuse(device, place):
     *clipped, refusal = lines_of(*WITH_GPU, BIN / "example_custom_op", device)
     boxes = ["0 20 200 200", "0 20 600 480", "0 20 640 480"]
-    assert clipped == [f"{box} ({place})" for box, place in zip(boxes, places, strict=True)]
+    assert clipped == [f"{box} ({place})" for box in boxes]
     assert "'clip'" in refusal
     assert "boxes have 4 coordinates, unlike [1, 3]" in refusal

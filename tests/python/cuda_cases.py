@@ -238,6 +238,24 @@ def test_tensors_come_and_go_while_another_thread_captures():
         assert on_another_thread(work) == 0
 
 
+def test_an_error_that_nobody_waits_for_is_logged_and_counted(caplog):
+    session = load(GATHER)
+    session.enqueue({"x": winnow.CudaTensor(X), "i": np.array([9])})
+    call("cudaDeviceSynchronize")
+    assert session.unseen_errors() == 1
+    assert "'pick' (Gather): index 9" in caplog.text
+
+
+def test_warming_up_with_k_leaves_nothing_to_trace(caplog):
+    session = load("g (float[n] x, int64[1] k) => (y, at) { y, at = TopK(x, k) }")
+    session.warm_up({"x": [4]}, values={"k": [2]})
+    with caplog.at_level("DEBUG", "winnow"):
+        assert session.run(None, {"x": X, "k": [2]})[0].tolist() == [8, 7]
+        assert "traced" not in caplog.text
+        session.run(None, {"x": X, "k": [0]})
+        assert "traced" in caplog.text
+
+
 def test_trim_gives_everything_back():
     session = load(NEGATE)
     session.run(None, {"x": X})
