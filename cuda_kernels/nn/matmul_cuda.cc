@@ -1,7 +1,6 @@
 #include "cuda_kernels/nn/matmul.h"
 
 #include <cublas_v2.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
@@ -10,11 +9,10 @@
 #include "allocator/cuda_handles.h"
 #include "core/errors.h"
 #include "cuda_kernels/layout/bytes.h"
+#include "cuda_kernels/shared_library.h"
 
 namespace winnow {
 namespace {
-
-constexpr const char* kLibrary = "libcublas.so.13";
 
 // The header also has C++ overloads of these two, for callers of cuBLAS 10.
 using GemmEx = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
@@ -29,12 +27,11 @@ using GemmStridedBatchedEx = cublasStatus_t (*)(cublasHandle_t, cublasOperation_
                                                 int, cublasComputeType_t, cublasGemmAlgo_t);
 
 struct Cublas {
-  void* library = dlopen(kLibrary, RTLD_LAZY | RTLD_LOCAL);
+  SharedLibrary library{"libcublas.so.13"};
 
 // The cast has the compiler check the signature against the header's.
-#define WINNOW_CUBLAS(name, Type)             \
-  decltype(static_cast<Type>(&::name)) name = \
-      library != nullptr ? reinterpret_cast<Type>(dlsym(library, #name)) : nullptr
+#define WINNOW_CUBLAS(name, Type) \
+  decltype(static_cast<Type>(&::name)) name = library.find<Type>(#name)
 #define WINNOW_CUBLAS_PLAIN(name) WINNOW_CUBLAS(name, decltype(&::name))
   WINNOW_CUBLAS_PLAIN(cublasCreate_v2);
   WINNOW_CUBLAS_PLAIN(cublasDestroy_v2);
@@ -211,7 +208,8 @@ void realign(DeviceMatrix& matrix, int64_t rows, int64_t columns, int64_t BatchA
 }  // namespace
 
 std::string cublas_refusal(const MatMulPlan& plan) {
-  if (cublas().library == nullptr) return fmt::format("{} could not be loaded", kLibrary);
+  if (const std::string& failure = cublas().library.failure(); !failure.empty())
+    return "cuBLAS could not be loaded: " + failure;
   int64_t longest = std::max({plan.rows.capacity(), plan.depth, plan.columns});
   for (const BatchAxis& axis : plan.batch) longest = std::max(longest, axis.length);
   if (longest > std::numeric_limits<int>::max())
