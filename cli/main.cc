@@ -32,6 +32,10 @@ void add_common(CLI::App& app, CommonOptions& options) {
   app.add_option("--threads", session.threads, "CPU threads (default: one for each usable core)")
       ->check(CLI::Range(0, 4096));
   add_map_weights(app, session.map_weights);
+  app.add_option_function<std::string>(
+         "--kernel-cache", [&](const std::string& folder) { session.kernel_cache = folder; },
+         "Where compiled kernels are kept, or '' for nowhere (default: ~/.cache/winnow/kernels)")
+      ->type_name("FOLDER");
 
   const auto limit = [&](const char* name, auto& value, const char* help) {
     return app.add_option(name, value, help)->group("Limits");
@@ -60,6 +64,9 @@ void add_common(CLI::App& app, CommonOptions& options) {
   toggle("--no-fusion", session.fusion, "Launch each node's own kernels");
   toggle("--no-graphs", session.cuda_graphs, "Do not replay runs as CUDA graphs");
   toggle("--separate-buffers", session.separate_buffers, "One allocation for each buffer");
+  app.add_option("--dump-kernels", session.dump_kernels, "Write out each generated kernel's source")
+      ->type_name("FOLDER")
+      ->group("Comparing and debugging");
   app.add_option("--tune", options.tuning, "Override an entry of the tuning table")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false)

@@ -21,6 +21,11 @@ Number parse(const std::string& text, const char* flag, const char* kind) {
 
 SessionOptions CommonOptions::session_options() const {
   SessionOptions options = session;
+  options.log = [](LogLevel level, std::string_view message) {
+    // A command may open many sessions, so it says for itself that there is no GPU.
+    if (level == LogLevel::kWarning && !message.ends_with("runs on the CPU"))
+      fmt::print(stderr, "warning: {}\n", message);
+  };
   for (const std::string& entry : tuning) {
     const auto [name, value] = split_assignment(entry, "--tune");
     options.tuning[name] = parse_integer(value, "--tune");

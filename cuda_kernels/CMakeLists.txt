@@ -1,9 +1,10 @@
 winnow_layer(cuda_kernels USES winnow_allocator)
 
-# NVRTC compiles generated kernels against fusion/prelude.cuh and whatever that includes.
-set(pending cuda_kernels/fusion/prelude.cuh)
+# NVRTC compiles generated kernels against the .cuh files of fusion/ and whatever those include.
+file(GLOB pending CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} fusion/*.cuh)
 set(embedded "")
-set(entries "")
+set(names "")
+set(texts "")
 while(pending)
   list(POP_FRONT pending header)
   if(header IN_LIST embedded)
@@ -12,11 +13,17 @@ while(pending)
   list(APPEND embedded ${header})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
   file(READ ${PROJECT_SOURCE_DIR}/${header} text)
-  string(APPEND entries "{\"${header}\", R\"header(${text})header\"},\n")
+  string(APPEND names "\"${header}\",\n")
+  string(APPEND texts "R\"header(${text})header\",\n")
   string(REGEX MATCHALL "#include \"[^\"]+" includes "${text}")
   list(TRANSFORM includes REPLACE "#include \"" "")
   list(APPEND pending ${includes})
 endwhile()
-file(CONFIGURE OUTPUT embedded_headers.inc CONTENT "@entries@" @ONLY)
-set_source_files_properties(fusion/kernel_compiler_cuda.cc PROPERTIES
+string(SHA256 digest "${names}${texts}")
+file(CONFIGURE OUTPUT embedded_headers.inc @ONLY CONTENT [[
+constexpr const char* kHeaderNames[] = {@names@};
+constexpr const char* kHeaderTexts[] = {@texts@};
+constexpr const char* kHeadersDigest = "@digest@";
+]])
+set_source_files_properties(fusion/nvrtc_cuda.cc PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -45,7 +45,7 @@ if(WINNOW_HAS_CUDA)
       COMMAND gpusim --seed ${seed} -- ${unit_tests})
   endforeach()
 
-  add_executable(winnow_fault_tests faults/faults_test.cc)
+  add_executable(winnow_fault_tests faults/faults_test.cc support/kernel_cache.cc)
   target_include_directories(winnow_fault_tests PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(winnow_fault_tests PRIVATE winnow CUDA::cudart GTest::gtest_main)
   target_compile_options(winnow_fault_tests PRIVATE -O0)

@@ -4,7 +4,10 @@ import os
 
 import pytest
 
-from programs import NOT_FOR_CI
+from programs import BIN, NOT_FOR_CI
+
+# The kernels that tests compile stay in the build tree, and out of the user's cache.
+os.environ.setdefault("WINNOW_KERNEL_CACHE", str(BIN.resolve().parent / "kernel-cache"))
 
 
 def fail_if_skipped(report):

@@ -74,6 +74,8 @@ SessionOptions to_options(const winnow_session_options* from) {
   SessionOptions options{.device = text_or(given.device, "auto"), .threads = given.threads};
   apply_switches(given.switches, options);
   options.map_weights = given.map_weights != 0;
+  if (given.kernel_cache != nullptr) options.kernel_cache = given.kernel_cache;
+  options.dump_kernels = text_or(given.dump_kernels, "");
   if (given.pool != nullptr) options.pool = given.pool->pool;
   if (given.log != nullptr)
     options.log = [log = given.log, data = given.log_user_data](LogLevel level,

@@ -1,131 +1,133 @@
-#include <dlfcn.h>
-#include <nvrtc.h>
-
+#include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "allocator/cuda_handles.h"
 #include "core/errors.h"
+#include "core/thread_pool.h"
+#include "cuda_kernels/fusion/kernel_cache.h"
 #include "cuda_kernels/fusion/kernel_compiler.h"
 #include "cuda_kernels/fusion/kernel_text.h"
 
 namespace winnow {
 namespace {
 
-// Plans hold kernels by address, so none is ever dropped; real models need a few dozen.
+// Traces hold kernels by address, so none is ever dropped; real models need a few dozen.
 constexpr std::size_t kMaxKernels = 2048;
 
-struct Header {
-  const char* name;
-  const char* text;
+// Each compile takes about 100 MB while it runs.
+constexpr int kMaxCompilingThreads = 16;
+
+struct Build {
+  const std::string* source;
+  KernelImage image;
+  std::string failure;
 };
 
-constexpr Header kHeaders[] = {
-#include "embedded_headers.inc"
-};
-
-// It is large, and a host that only wants the CPU may not have it, so it is never linked.
-struct Nvrtc {
-  void* library = dlopen("libnvrtc.so.13", RTLD_LAZY | RTLD_LOCAL);
-
-#define WINNOW_NVRTC(name) \
-  decltype(&::name) name = \
-      library != nullptr ? reinterpret_cast<decltype(&::name)>(dlsym(library, #name)) : nullptr
-  WINNOW_NVRTC(nvrtcCreateProgram);
-  WINNOW_NVRTC(nvrtcDestroyProgram);
-  WINNOW_NVRTC(nvrtcCompileProgram);
-  WINNOW_NVRTC(nvrtcGetProgramLogSize);
-  WINNOW_NVRTC(nvrtcGetProgramLog);
-  WINNOW_NVRTC(nvrtcGetPTXSize);
-  WINNOW_NVRTC(nvrtcGetPTX);
-#undef WINNOW_NVRTC
-};
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc kLoaded;
-  return kLoaded;
-}
-
-std::string read_text(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
-                      nvrtcResult (*get_text)(nvrtcProgram, char*)) {
-  std::size_t size = 0;
-  get_size(program, &size);
-  std::string text(size, '\0');
-  get_text(program, text.data());
-  return text;
-}
-
-std::string compile_to_ptx(const std::string& source, int compute_capability) {
-  std::vector<const char*> names, texts;
-  for (const Header& header : kHeaders) {
-    names.push_back(header.name);
-    texts.push_back(header.text);
+void find_or_compile(std::span<Build> builds, const Nvrtc& nvrtc, const CompileSettings& settings) {
+  const KernelCache cache(settings.cache_folder);
+  std::vector<Build*> missing;
+  for (Build& build : builds) {
+    if (std::optional<KernelImage> image = cache.find(nvrtc.identity() + *build.source)) {
+      build.image = std::move(*image);
+    } else {
+      missing.push_back(&build);
+    }
   }
-  nvrtcProgram program = nullptr;
-  if (nvrtc().nvrtcCreateProgram(&program, source.c_str(), "fused.cu",
-                                 static_cast<int>(names.size()), texts.data(),
-                                 names.data()) != NVRTC_SUCCESS)
-    throw ResourceExhausted("NVRTC could not start compiling");
-  const std::shared_ptr<void> owner(
-      program, [](nvrtcProgram owned) { nvrtc().nvrtcDestroyProgram(&owned); });
+  if (missing.empty()) return;
 
-  const std::string architecture = fmt::format("--gpu-architecture=compute_{}", compute_capability);
-  const char* options[] = {architecture.c_str(), "--std=c++20", "--fmad=false", "--minimal",
-                           "--device-as-default-execution-space"};
-  if (nvrtc().nvrtcCompileProgram(program, std::size(options), options) != NVRTC_SUCCESS)
-    throw error<DeviceError>(
-        "NVRTC could not compile a fused kernel (turn fusion off to run without it): {}",
-        read_text(program, nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog).c_str());
-  return read_text(program, nvrtc().nvrtcGetPTXSize, nvrtc().nvrtcGetPTX);
+  // Each thread takes the longest source that is left, so that they finish together.
+  std::ranges::sort(missing, std::greater{}, [](Build* build) { return build->source->size(); });
+  std::atomic<std::size_t> next = 0;
+  ThreadPool pool(std::min({ThreadPool(settings.threads).size(), kMaxCompilingThreads,
+                            static_cast<int>(missing.size())}));
+  pool.parallel_for(pool.size(), 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (std::size_t taken = next++; taken < missing.size(); taken = next++) {
+      Build& build = *missing[taken];
+      try {
+        build.image = nvrtc.compile(*build.source);
+        cache.insert(nvrtc.identity() + *build.source, build.image);
+      } catch (const DeviceError& error) {
+        build.failure = error.what();
+      }
+    }
+  });
+  cache.evict();
+}
+
+// Whether the driver cannot use this code, though it works otherwise.
+bool refuses_code(cudaError_t status) {
+  constexpr cudaError_t kRefusals[] = {
+      cudaErrorNoKernelImageForDevice, cudaErrorInvalidKernelImage,
+      cudaErrorInvalidSource,          cudaErrorInvalidPtx,
+      cudaErrorUnsupportedPtxVersion,  cudaErrorJitCompilerNotFound,
+      cudaErrorJitCompilationDisabled, cudaErrorCallRequiresNewerDriver};
+  return std::ranges::find(kRefusals, status) != std::end(kRefusals);
 }
 
 }  // namespace
 
 CompiledKernels KernelCompiler::kernels_for(std::span<const std::string> sources,
-                                            const CompileSettings& /*settings*/) {
-  CompiledKernels compiled;
+                                            const CompileSettings& settings) {
+  if (std::optional<CompiledKernels> found = find(sources)) return std::move(*found);
+  const Nvrtc nvrtc(compute_capability_);
+  if (!nvrtc.failure().empty()) return {.failure = nvrtc.failure()};
+
+  const std::lock_guard compiling(compiling_);
+  std::vector<Build> builds;
   for (const std::string& source : sources)
-    if (compiled.kernels.emplace_back(kernel_for(source)) == nullptr)
-      return {.failure = "NVRTC is missing or cannot serve"};
-  return compiled;
-}
+    if (!loaded_.contains(source)) builds.push_back({&source});
+  if (loaded_.size() + builds.size() > kMaxKernels)
+    return {.failure = fmt::format("a GPU pool holds at most {} generated kernels", kMaxKernels)};
+  find_or_compile(builds, nvrtc, settings);
 
-const void* KernelCompiler::kernel_for(const std::string& source) {
-  if (nvrtc().library == nullptr) return nullptr;
-  {
+  for (Build& build : builds) {
+    Loaded loaded{.failure = std::move(build.failure)};
+    for (std::string* code : {&build.image.cubin, &build.image.ptx})
+      if (loaded.kernel == nullptr && !code->empty()) loaded = load(std::move(*code));
     const std::lock_guard lock(mutex_);
-    if (const auto found = kernels_.find(source); found != kernels_.end())
-      return found->second.kernel;
-    if (kernels_.size() >= kMaxKernels) return nullptr;
+    loaded_.emplace(*build.source, std::move(loaded));
   }
-  // Outside the lock, so that a run whose kernels are all there never waits for a compiler.
-  Compiled compiled = compile(source);
-  const std::lock_guard lock(mutex_);
-  return kernels_.emplace(source, std::move(compiled)).first->second.kernel;
+  return find(sources).value();
 }
 
-KernelCompiler::Compiled KernelCompiler::compile(const std::string& source) const {
-  // The driver may read the text again for as long as the library is loaded.
-  const auto ptx = std::make_shared<std::string>(compile_to_ptx(source, compute_capability_));
-  Compiled compiled;
+std::optional<CompiledKernels> KernelCompiler::find(std::span<const std::string> sources) {
+  CompiledKernels found;
+  const std::lock_guard lock(mutex_);
+  for (const std::string& source : sources) {
+    const auto entry = loaded_.find(source);
+    if (entry == loaded_.end()) return std::nullopt;
+    if (entry->second.kernel == nullptr) return CompiledKernels{.failure = entry->second.failure};
+    found.kernels.push_back(entry->second.kernel);
+  }
+  return found;
+}
+
+KernelCompiler::Loaded KernelCompiler::load(std::string code) {
+  Loaded loaded;
   cudaLibrary_t library = nullptr;
   cudaKernel_t kernel = nullptr;
   cudaFuncAttributes attributes{};
+  // The driver may read the code again for as long as the library is loaded.
+  const auto kept = std::make_shared<std::string>(std::move(code));
   cudaError_t status =
-      cudaLibraryLoadData(&library, ptx->c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+      cudaLibraryLoadData(&library, kept->c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   if (status == cudaSuccess) {
-    compiled.library = std::shared_ptr<void>(
-        library, [ptx](cudaLibrary_t loaded) { CudaDeleter<cudaLibraryUnload>{}(loaded); });
+    loaded.library = std::shared_ptr<void>(
+        library,
+        [kept, unload = CudaDeleter<cudaLibraryUnload>{}](cudaLibrary_t owned) { unload(owned); });
     status = cudaLibraryGetKernel(&kernel, library, KernelText::kEntryName);
   }
-  // Loading is lazy; this makes the driver translate the PTX now rather than at a launch.
+  // Loading is lazy; this makes the driver take the code now rather than at a launch.
   if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, kernel);
-  if (status == cudaErrorUnsupportedPtxVersion || status == cudaErrorJitCompilerNotFound) {
+  if (refuses_code(status)) {
     cudaGetLastError();
-    return {};
+    return {.failure = fmt::format("the driver refuses what NVRTC compiled: {}",
+                                   cudaGetErrorString(status))};
   }
   check_cuda(status, "loading a fused kernel");
-  compiled.kernel = kernel;
-  return compiled;
+  loaded.kernel = kernel;
+  return loaded;
 }
 
 }  // namespace winnow

@@ -239,6 +239,9 @@ typedef struct winnow_session_options {
   const winnow_custom_op* const* custom_ops;
   size_t tuning_count;
   const winnow_tuning* tuning;
+
+  const char* kernel_cache;  // The folder of compiled kernels. NULL: the default. "": none.
+  const char* dump_kernels;  // A folder to write the source of each generated kernel to.
 } winnow_session_options;
 
 typedef struct winnow_session winnow_session;

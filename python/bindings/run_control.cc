@@ -127,9 +127,8 @@ void bind_run_control(nb::module_& module) {
             self.set_terminate(static_cast<bool>(nb::bool_(on)));
           },
           nb::for_setter("on"_a.none()))
-      .def_prop_rw(
-          "timeout", &RunControl::timeout,
-          set_timeout_from, nb::for_setter("seconds"_a.none()));
+      .def_prop_rw("timeout", &RunControl::timeout, set_timeout_from,
+                   nb::for_setter("seconds"_a.none()));
 }
 
 }  // namespace winnow::python

@@ -232,6 +232,11 @@ class BoundSession {
   std::shared_ptr<LentOutputs> lent_ = std::make_shared<LentOutputs>(session.device_index());
 };
 
+std::optional<std::string> read_path(const nb::dict& given, const char* name) {
+  if (!given.contains(name) || given[name].is_none()) return std::nullopt;
+  return nb::cast<nb::bytes>(given[name]).c_str();
+}
+
 }  // namespace
 
 SessionOptions to_session_options(const nb::dict& given) {
@@ -252,6 +257,8 @@ SessionOptions to_session_options(const nb::dict& given) {
   read(given, "cuda_graphs", options.cuda_graphs);
   read(given, "separate_buffers", options.separate_buffers);
   read(given, "tuning", options.tuning);
+  options.kernel_cache = read_path(given, "kernel_cache");
+  options.dump_kernels = read_path(given, "dump_kernels").value_or("");
 
   const Pool* pool = nullptr;
   read(given, "pool", pool);

@@ -46,6 +46,7 @@ class SessionOptions(TypedDict, total=False):
     overridable: Sequence[str]
     device_weights: Mapping[str, Any]
     pool: GpuPool | None
+    kernel_cache: FilePath | None
     host_memory: int
     device_memory: int
     max_rank: int
@@ -57,6 +58,7 @@ class SessionOptions(TypedDict, total=False):
     fusion: bool
     cuda_graphs: bool
     separate_buffers: bool
+    dump_kernels: FilePath | None
     tuning: Mapping[str, int]
 
 
@@ -79,6 +81,13 @@ def native_source(model: ModelSource, options: SessionOptions) -> tuple[bytes, b
     return model.SerializeToString(), folder
 
 
+def _native_folder(folder: FilePath | None) -> bytes | None:
+    path = None if folder is None else os.fsencode(folder)
+    if path and b"\0" in path:
+        raise ValueError(f"the folder {folder!r} holds a null byte")
+    return path
+
+
 def native_options(device: str, options: SessionOptions) -> dict[str, Any]:
     if unknown := options.keys() - SessionOptions.__optional_keys__:
         known = ", ".join(SessionOptions.__annotations__)
@@ -86,6 +95,8 @@ def native_options(device: str, options: SessionOptions) -> dict[str, Any]:
     pool = options.get("pool")
     return {
         **options,
+        "kernel_cache": _native_folder(options.get("kernel_cache")),
+        "dump_kernels": _native_folder(options.get("dump_kernels")),
         "device": device,
         "pool": pool._pool if isinstance(pool, GpuPool) else pool,
         "device_weights": dict(options.get("device_weights", {})),

@@ -82,14 +82,14 @@ std::string find_in_fatbin(const char* fatbin) {
 
 }  // namespace
 
+bool is_cubin(const void* image) { return read<uint32_t>(image) == kElfMagic; }
+
 std::string find_ptx(const void* image) {
   switch (read<uint32_t>(image)) {
     case kWrapperMagic:
       return find_ptx(read<Wrapper>(image).fatbin);
     case kFatbinMagic:
       return find_in_fatbin(static_cast<const char*>(image));
-    case kElfMagic:
-      throw Unsupported{"a cubin; load PTX instead"};
     default:
       return static_cast<const char*>(image);
   }

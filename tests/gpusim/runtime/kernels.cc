@@ -333,6 +333,8 @@ GPUSIM_EXPORT cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void
                                               void**, unsigned) {
   return api(__func__, [&] {
     require(library != nullptr && code != nullptr);
+    // No machine code is for this device, so it answers as a card of another generation does.
+    require(!ptx::is_cubin(code), cudaErrorNoKernelImageForDevice);
     const auto image = std::make_shared<Image>(code);
     image->module();  // The caller may free the code.
     *library = registry().images.add(image);
