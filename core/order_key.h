@@ -2,33 +2,10 @@
 // share a key, and so do all NaNs, which rank above infinity.
 #pragma once
 
-#include <type_traits>
-
-#include "core/portable.h"
+#include "core/order_masks.h"
 #include "winnow/dtype.h"
 
 namespace winnow {
-
-// The type is held as masks, so that one kernel serves every type of a size. An element that is
-// narrower than `Key` goes in its top bits, and the key's top bits then tell it from any other.
-template <typename Key>
-struct OrderKey {
-  static constexpr int kBits = 8 * sizeof(Key);
-  static constexpr Key kOnes = Key(~Key(0));
-
-  Key is_float = 0;  // All ones where elements are a sign and a magnitude.
-  Key offset = 0;    // Takes the least number to zero.
-  Key ceiling = kOnes;
-  Key flip = 0;  // All ones where greater numbers get lesser keys.
-
-  WINNOW_HOST_DEVICE Key operator()(Key bits) const {
-    const Key negative = Key(std::make_signed_t<Key>(bits) >> (kBits - 1)) & is_float;
-    const Key twos_complement = Key((bits ^ Key(negative >> 1)) - negative);
-    // Negative NaNs wrap around, to join the positive ones above the ceiling.
-    const Key key = Key(twos_complement + offset);
-    return Key((key < ceiling ? key : ceiling) ^ flip);
-  }
-};
 
 // For bool, the integers, and the floats of 16, 32 and 64 bits, none wider than `Key`.
 template <typename Key>

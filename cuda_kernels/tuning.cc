@@ -82,6 +82,11 @@ constexpr TuningEntry kTable[] = {
      -1},
     {"fusion_large_elements", 1 << 18,
      "From this size on, a lone op, a gather or a transpose keeps its own tuned kernel"},
+    {"fusion_max_serial_reads", 8,
+     "TopK or NMS with few blocks computes its input only if a thread takes at most this many"},
+    {"fusion_max_tail_work", 40,
+     "The most primitives, for each thread, that the last block of TopK or NMS takes on in a "
+     "stage"},
     {"auto_min_elements", 1 << 15,
      "With device `auto`, a region whose inputs have fewer elements stays on the CPU"},
 };

@@ -14,7 +14,7 @@ namespace winnow {
 
 // What one generated kernel computes.
 struct FusedGroup {
-  std::vector<int> tasks;  // Indices of unfused tasks. Several groups may compute the same one.
+  std::vector<int> tasks;  // Indices of unfused tasks. One may be computed more than once.
   std::string source;
 
   // For each of `tasks`, where its step number lies in the launch's arguments, as an int64_t, or -1
@@ -41,7 +41,8 @@ std::optional<Launch> refit(const FusedGroup& group, std::span<const Fusable> fo
                             const Recorder& recorder);
 
 // Equal for two sizes of a form only if `fuse` treats them alike. Sources may differ all the same,
-// as where a length becomes 1.
+// as where a length becomes 1. Whether work fits a selection's tail depends on several forms, so
+// there it is `refit` that refuses what has grown too large.
 uint32_t fusion_regime(const Fusable& form, const Recorder& recorder);
 
 }  // namespace winnow

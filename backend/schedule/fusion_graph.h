@@ -14,13 +14,14 @@ struct FusionGraph {
     const Task* task;
     FusableFacts facts;
     std::vector<int> producers;  // For each input, the node that writes it, or -1.
+    std::vector<int> readers;    // Once for each of their inputs that it writes.
     int after = 0;               // How many fixed tasks must have run.
-    int readers = 0;
-    int64_t cost = 1;  // As FusedNode::cost, where no producer has been stored yet.
     bool stored = false;
     bool cut = false;  // Stored, and never computed again by a reader.
   };
 
+  // A selection is both: a node, which may compute its inputs, and a fixed place with no task that
+  // needs that node. Its readers see it as any fixed task.
   struct Fixed {
     const Task* task;
     std::vector<int> needs;  // Nodes that must be stored and checked first.

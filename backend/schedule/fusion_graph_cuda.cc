@@ -5,12 +5,6 @@
 namespace winnow {
 namespace {
 
-// Bounds on the primitives that one element's code spells out, which keep NVRTC's time short. A
-// line op repeats the code of its input many times.
-constexpr int64_t kMaxCost = 96;
-constexpr int64_t kMaxLineCost = 16;
-constexpr int64_t kMaxSharedCost = 32;
-
 class Analyzer {
  public:
   Analyzer(const Segment& segment, const Recorder& recorder)
@@ -21,13 +15,15 @@ class Analyzer {
 
   FusionGraph run() {
     for (const Task& task : segment_.tasks) {
-      if (std::optional<FusableFacts> facts = fusable(task)) {
-        add_node(task, std::move(*facts));
-      } else {
+      std::optional<FusableFacts> facts = fusable(task);
+      if (!facts) {
         add_fixed(task);
+      } else if (facts->is_selection) {
+        add_selection(task, std::move(*facts));
+      } else {
+        add_node(task, std::move(*facts));
       }
     }
-    for (FusionGraph::Node& node : graph_.nodes) bound_cost(node);
     return std::move(graph_);
   }
 
@@ -39,7 +35,7 @@ class Analyzer {
     std::vector<int> readers;
   };
 
-  // A node must be a pure function that fills a buffer of its own.
+  // A node must be a pure function that fills buffers of its own.
   std::optional<FusableFacts> fusable(const Task& task) const {
     if (!task.form) return std::nullopt;
     const Fusable& form = *task.form;
@@ -47,6 +43,8 @@ class Analyzer {
     if (form.output.offset != 0 || buffers_[form.output.buffer].touched || output.zeroed ||
         output.uploaded())
       return std::nullopt;
+    for (const DeviceRef& other : form.others)
+      if (other && buffers_[other.buffer].touched) return std::nullopt;
     for (const DeviceRef& input : form.inputs)
       if (input.buffer == form.output.buffer) return std::nullopt;
     return facts_of(form, recorder_);
@@ -68,7 +66,7 @@ class Analyzer {
       node.producers[k] = input.node;
       FusionGraph::Node& producer = graph_.nodes[input.node];
       node.after = std::max(node.after, producer.after);
-      ++producer.readers;
+      producer.readers.push_back(id);
       if (dtype_size(producer.task->form->type) != node.facts.inputs[k].element_bytes)
         cut(producer);
     }
@@ -76,6 +74,19 @@ class Analyzer {
     if (node.facts.line_threads > 0) cut(node);
     buffers_[form.output.buffer] = {.touched = true, .node = id};
     graph_.nodes.push_back(std::move(node));
+  }
+
+  void add_selection(const Task& task, FusableFacts facts) {
+    add_node(task, std::move(facts));
+    cut(graph_.nodes.back());
+    graph_.nodes.back().after = static_cast<int>(graph_.fixed.size());
+    graph_.fixed.push_back({nullptr, {static_cast<int>(graph_.nodes.size()) - 1}});
+
+    const int after = static_cast<int>(graph_.fixed.size());
+    for (const int step : task.steps) after_step_[step] = after;
+    buffers_[task.form->output.buffer] = {.touched = true, .after = after};
+    for (const DeviceRef& other : task.form->others)
+      if (other) buffers_[other.buffer] = {.touched = true, .after = after};
   }
 
   void add_fixed(const Task& task) {
@@ -103,25 +114,6 @@ class Analyzer {
   }
 
   static void cut(FusionGraph::Node& node) { node.stored = node.cut = true; }
-
-  void bound_cost(FusionGraph::Node& node) {
-    const int64_t limit = node.facts.line_threads > 0 ? kMaxLineCost : kMaxCost;
-    do {
-      node.cost = 1;
-      FusionGraph::Node* costliest = nullptr;
-      for (std::size_t k = 0; k < node.producers.size(); ++k) {
-        if (node.producers[k] < 0) continue;
-        FusionGraph::Node& producer = graph_.nodes[node.producers[k]];
-        // Broadcast to a large result, it would be computed over and over.
-        if (node.facts.inputs[k].repeats && producer.cost > 1) cut(producer);
-        if (producer.cut) continue;
-        node.cost += producer.cost * node.facts.inputs[k].reads;
-        if (costliest == nullptr || producer.cost > costliest->cost) costliest = &producer;
-      }
-      if (node.cost > limit) cut(*costliest);
-    } while (node.cost > limit);
-    if (node.readers > 1 && node.cost > kMaxSharedCost) cut(node);
-  }
 
   const Segment& segment_;
   const Recorder& recorder_;

@@ -26,9 +26,6 @@ class ElementWriter {
   Expression run(int node);
   const std::vector<int32_t>& step_arguments() const { return step_arguments_; }
 
-  // Names one of a node's numbers, so that each becomes an argument once.
-  static std::string key(int node, const char* what, std::size_t which = 0);
-
  private:
   Expression compute(int node, const ElementwisePlan& plan, const Expression& position);
   Expression compute(int node, const StridedView& view, const Expression& position);
@@ -44,7 +41,7 @@ class ElementWriter {
   Expression index(int node, const IndexPlan& plan, const Expression& tuple, std::size_t axis);
   Expression input_if(int node, int k, const Expression& condition, const Expression& position,
                       const Expression& otherwise);
-  std::string word(int node) const;
+  std::string_view word(int node) const;
 
   std::span<const FusedNode> nodes_;
   KernelText& text_;

@@ -10,6 +10,9 @@ bool may_fault(const Fusable& form) {
                                [](const ReducePlan& plan) {
                                  return gives_position(plan.kind) && plan.lines.length.low <= 0;
                                },
+                               [](const TopKPlan& plan) {
+                                 return !plan.requested.is_known() || !plan.length.is_known();
+                               },
                                [](const auto&) { return false; }},
                     form.plan);
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdlib>
+#include <stdexcept>
 
 #include "core/dispatch.h"
 #include "core/overloaded.h"
@@ -11,12 +12,16 @@
 #include "cuda_kernels/lines/normalize.h"
 #include "cuda_kernels/lines/reduce.h"
 #include "cuda_kernels/lines/scan.h"
+#include "cuda_kernels/select/select_layout.h"
 
 namespace winnow {
 namespace {
 
 // Generated code chooses among these with a chain of branches.
 constexpr std::size_t kMaxAlternatives = 16;
+
+// The results of more rows than this are mostly too many for one block to go on with.
+constexpr int64_t kMaxRowsBeforeTail = 64;
 
 // Generated code uses 32-bit offsets, and steps a whole grid past the last element.
 constexpr int64_t kMaxFusedElements = (int64_t{1} << 31) - 1;
@@ -46,7 +51,7 @@ class Inspector {
     if (span > kMaxFusedElements || !recorder_.fits_32_bits(static_cast<int64_t>(span)))
       return std::nullopt;
     uses(facts_.extents);
-    facts_.is_large = is_large();
+    facts_.is_large = !facts_.is_selection && is_large();
     return std::move(facts_);
   }
 
@@ -64,6 +69,7 @@ class Inspector {
     facts_.extents = view.extents;
     uses(view);
     reads(0, reach_of(view));
+    facts_.is_view = true;
     // A large transpose needs its tiles, or nearly all of each sector is read in vain.
     const Shape strides = merged(view).strides;
     const auto step = [](const Dim& stride) { return std::abs(stride.capacity()); };
@@ -122,14 +128,55 @@ class Inspector {
   }
 
   bool operator()(const SoftmaxPlan& plan) {
-    return takes_rows(plan.lines, softmax_layout(plan, recorder_));
+    return takes_rows(plan.lines, softmax_layout(plan, recorder_)) &&
+           plan.lines.length.capacity() <= int64_t{kSoftmaxElementsPerThread} * facts_.line_threads;
   }
 
   bool operator()(const ScanPlan& plan) {
     return takes_rows(plan.lines, cumsum_layout(plan, recorder_));
   }
 
+  bool operator()(const TopKPlan& plan) {
+    facts_.is_selection = true;
+    facts_.extents = {plan.outer, plan.k, plan.inner};
+    span_ = elements_of(plan.outer, plan.length) * static_cast<double>(plan.inner.capacity());
+    const TopKLayout layout =
+        topk_layout(plan, {.computes_input = true, .has_tail = true}, recorder_);
+    facts_.inputs[0].inlining = inlining_for(layout.grid, layout.reads_per_thread);
+    if (plan.outer.capacity() * plan.inner.capacity() <= kMaxRowsBeforeTail &&
+        layout.grid.threads >= LineLayout::kUsualBlockThreads)
+      facts_.tail_threads = layout.grid.threads;
+    return true;
+  }
+
+  bool operator()(const NmsPlan& plan) {
+    facts_.is_selection = true;
+    facts_.extents = {plan.batches, plan.classes, plan.limit, NmsPlan::kColumns};
+    span_ = elements_of(std::max(plan.most_lists(), plan.batches.capacity() * NmsPlan::kBoxNumbers),
+                        plan.boxes);
+    const Grid grid = nms_layout(plan, recorder_).grid;
+    for (FusableFacts::Input& input : facts_.inputs) input.element_bytes = sizeof(float);
+    facts_.inputs[NmsRefs::kScores].inlining =
+        inlining_for(grid, ceil_div(plan.boxes.capacity(), grid.threads));
+    facts_.tail_threads = grid.threads;
+    return true;
+  }
+
  private:
+  // A selection may have few blocks, each of whose threads waits for one computed element after
+  // another. That must take less time than the launch which it saves, unless the card is full
+  // anyway and saves a pass over memory. A view's loads overlap, four at a time.
+  FusableFacts::Inlining inlining_for(const Grid& grid, int64_t reads_per_thread) const {
+    using enum FusableFacts::Inlining;
+    const int64_t most_reads = recorder_.tuning("fusion_max_serial_reads");
+    const int64_t multiprocessors = recorder_.device().multiprocessors;
+    if (reads_per_thread <= most_reads || 2 * grid.blocks >= 3 * multiprocessors) return kAny;
+    return ceil_div(reads_per_thread, kComputedTileSize) <= most_reads ||
+                   grid.blocks >= multiprocessors
+               ? kViews
+               : kNothing;
+  }
+
   bool is_large() const {
     return capacity(facts_.extents) >= recorder_.tuning("fusion_large_elements");
   }
@@ -181,13 +228,14 @@ void launch_fusable(const Fusable& form, Recorder& recorder) {
       [&](const SizesPlan& plan) { launch_write_sizes(plan.values, bytes, out, recorder); },
       [&](const ReducePlan& plan) { launch_reduce(plan, in[0], out, recorder); },
       [&](const SoftmaxPlan& plan) { launch_softmax(plan, in[0], out, recorder); },
-      [&](const ScanPlan& plan) { launch_cumsum(plan, in[0], out, recorder); }};
+      [&](const ScanPlan& plan) { launch_cumsum(plan, in[0], out, recorder); },
+      [](const auto&) { throw std::logic_error("a selection has a launcher of its own"); }};
   recorder.fusable(form, [&] { std::visit(launch, form.plan); });
 }
 
 std::optional<FusableFacts> facts_of(const Fusable& form, const Recorder& recorder) {
   Inspector inspector(form, recorder);
-  if (dtype_size(form.type) > sizeof(uint64_t) || !std::visit(inspector, form.plan))
+  if (dtype_size(form.type) > int{sizeof(uint64_t)} || !std::visit(inspector, form.plan))
     return std::nullopt;
   return std::move(inspector).finish();
 }

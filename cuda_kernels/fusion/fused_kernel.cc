@@ -8,15 +8,16 @@
 
 #include "core/overloaded.h"
 #include "core/reduce_dispatch.h"
-#include "cuda_kernels/fusion/element_writer.h"
+#include "cuda_kernels/fusion/selection_writer.h"
 
 namespace winnow {
 namespace {
 
-constexpr int kThreads = 256;  // As kFusedThreads in prelude.cuh.
+constexpr int kThreads = 256;
 constexpr int64_t kBlocksPerMultiprocessor = 16;
 
-// Cheap elements are computed several at a time; the code of costly ones is not worth repeating.
+// Where a thread has several elements, cheap ones are computed a batch at a time. The code of
+// costly ones is not worth repeating.
 constexpr int kBatch = 4;
 constexpr int64_t kMaxBatchedCost = 12;
 
@@ -31,16 +32,41 @@ std::string reducer_name(const ReducePlan& plan) {
   return name;
 }
 
+// How many elements or tuples a job goes through.
+Shape extents_of(const FusedNode& node, FusedJob::Kind kind) {
+  const auto* gather = std::get_if<IndexPlan>(&node.form->plan);
+  return kind == FusedJob::Kind::kCheck && gather != nullptr ? Shape{gather->tuples}
+                                                             : node.facts->extents;
+}
+
+// How many threads a job can keep busy.
+int64_t threads_of(const FusedNode& node, FusedJob::Kind kind) {
+  const FusableFacts& facts = *node.facts;
+  return facts.line_threads > 0 ? facts.extents[0].capacity() * facts.line_threads
+                                : capacity(extents_of(node, kind));
+}
+
 class JobWriter {
  public:
-  JobWriter(std::span<const FusedNode> nodes, DeviceRef run_state, const DeviceTraits& device)
+  JobWriter(std::span<const FusedNode> nodes, bool has_tail, DeviceRef run_state,
+            const Recorder& recorder)
       : nodes_(nodes),
-        text_(run_state),
-        elements_(nodes, text_),
-        max_blocks_(device.multiprocessors * kBlocksPerMultiprocessor) {}
+        has_tail_(has_tail),
+        recorder_(recorder),
+        text_(run_state, /*rereads=*/has_tail),
+        elements_(nodes, text_) {
+    text_.launch().grid = {0, kThreads};
+  }
 
   void add(const FusedJob& job) {
     const FusedNode& node = nodes_[job.node];
+    if (node.facts->is_selection) {
+      bounds_ = write_selection(nodes_, job.node, has_tail_, elements_, text_, recorder_);
+      return;
+    }
+    const int64_t threads = threads_of(node, job.kind);
+    job.stage == 0 ? open_in_grid(threads) : open_in_tail(job.stage, threads);
+    ++jobs_;
     if (job.kind == FusedJob::Kind::kCheck) {
       add_check(job.node);
     } else if (node.facts->line_threads > 0) {
@@ -48,24 +74,39 @@ class JobWriter {
     } else {
       add_store(job.node);
     }
+    text_.close();
   }
 
   FusedKernel finish() {
-    text_.launch().grid = {blocks_, kThreads};
-    return {text_.source(kThreads), std::move(text_.launch()), elements_.step_arguments()};
+    return {text_.source(bounds_.max_threads, bounds_.min_blocks), std::move(text_.launch()),
+            elements_.step_arguments()};
   }
 
  private:
   // Opens the branch that the job's blocks take.
-  void open_job(int64_t threads) {
-    const int64_t count = std::min(ceil_div(threads, kThreads), max_blocks_);
-    const Expression first = text_.offset(ElementWriter::key(jobs_, "first block"), blocks_);
-    const Expression blocks = text_.offset(ElementWriter::key(jobs_, "blocks"), count);
+  void open_in_grid(int64_t threads) {
+    const int64_t count = std::min(ceil_div(threads, kThreads),
+                                   recorder_.device().multiprocessors * kBlocksPerMultiprocessor);
+    int64_t& taken = text_.launch().grid.blocks;
+    const Expression first = text_.offset({jobs_, "first block"}, taken);
+    const Expression blocks = text_.offset({jobs_, "blocks"}, count);
     text_.open(fmt::format(
         "if (const JobBlocks blocks{{blockIdx.x - {}, {}}}; blocks.index < blocks.count)", first,
         blocks));
-    blocks_ += count;
-    ++jobs_;
+    taken += count;
+  }
+
+  void open_in_tail(int stage, int64_t threads) {
+    if (stage != stage_) {
+      if (stage_ > 0) text_.line("__syncthreads();");
+      text_.end_stage();
+      stage_ = stage;
+      tail_threads_ = 0;
+    }
+    text_.open("");
+    text_.line("const JobBlocks blocks{{0, 1, {}}};",
+               text_.offset({jobs_, "first thread"}, tail_threads_));
+    tail_threads_ += round_up(threads, kWarpSize);
   }
 
   // Known lengths go in one argument, so that the source does not depend on the rank.
@@ -76,10 +117,10 @@ class JobWriter {
       if (extent.is_known()) {
         known *= extent.value();
       } else {
-        count += text_.offset("", extent) + " * ";
+        count += text_.offset({}, extent) + " * ";
       }
     }
-    return count + text_.offset(ElementWriter::key(node, what), known);
+    return count + text_.offset({node, what}, known);
   }
 
   Expression output_of(int node) {
@@ -88,58 +129,56 @@ class JobWriter {
   }
 
   void add_store(int node) {
-    const Shape& extents = nodes_[node].facts->extents;
-    open_job(capacity(extents));
-    const Expression count = count_of(node, "elements", extents);
+    const bool loops = nodes_[node].facts->is_large || stage_ > 0;
+    const Expression count = count_of(node, "elements", nodes_[node].facts->extents);
     text_.open(fmt::format("store_each<{}>(blocks, {}, {}, [&](uint32_t i)",
-                           nodes_[node].cost <= kMaxBatchedCost ? kBatch : 1, count,
+                           loops && nodes_[node].cost <= kMaxBatchedCost ? kBatch : 1, count,
                            output_of(node)));
     text_.line("return {};", elements_.output(node, "i"));
     text_.close(");");
-    text_.close();
   }
 
   void add_check(int node) {
-    const auto* gather = std::get_if<IndexPlan>(&nodes_[node].form->plan);
-    const Shape extents = gather != nullptr ? Shape{gather->tuples} : nodes_[node].facts->extents;
-    open_job(capacity(extents));
+    const Shape extents = extents_of(nodes_[node], FusedJob::Kind::kCheck);
     text_.open(
         fmt::format("check_each(blocks, {}, [&](uint32_t i)", count_of(node, "checks", extents)));
-    if (gather != nullptr) {
+    if (const auto* gather = std::get_if<IndexPlan>(&nodes_[node].form->plan)) {
       elements_.check_tuple(node, *gather, "i");
     } else {
       elements_.check_divisor(node, std::get<ElementwisePlan>(nodes_[node].form->plan), "i");
     }
     text_.close(");");
-    text_.close();
   }
 
   void add_rows(int node) {
     const Fusable& form = *nodes_[node].form;
     const FusableFacts& facts = *nodes_[node].facts;
     const auto number = [&](const char* what, const Dim& value) {
-      return text_.offset(ElementWriter::key(node, what), value);
+      return text_.offset({node, what}, value);
     };
-    open_job(facts.extents[0].capacity() * facts.line_threads);
+    text_.include("rows.cuh");
     text_.line("const uint32_t length = {};", number("length", facts.extents[1]));
     text_.line("auto* const out = {};", output_of(node));
     const Expression rows = number("rows", facts.extents[0]);
     text_.open(fmt::format("for_each_row(blocks, {}, {}, [&](const LineGroup& group, uint32_t row)",
                            rows, number("threads", facts.line_threads)));
-    const std::string word = word_type(dtype_size(form.type));
+    const std::string_view word = word_type(dtype_size(form.type));
     std::visit(Overloaded{[&](const ReducePlan& plan) { reduce_row(node, plan, word); },
                           [&](const SoftmaxPlan& plan) {
-                            map_row(node, plan.type, word, "softmax_line",
+                            map_row(node, plan.type, word,
+                                    fmt::format("softmax_line<{}, {}>", type_name(plan.type),
+                                                kSoftmaxElementsPerThread),
                                     fmt::to_string(plan.logarithm));
                           },
                           [&](const ScanPlan& plan) {
-                            map_row(node, wrapping_sum_type(plan.type), word, "cumsum_line",
+                            const DType type = wrapping_sum_type(plan.type);
+                            map_row(node, type, word,
+                                    fmt::format("cumsum_line<{}>", type_name(type)),
                                     fmt::format("{}, {}", plan.exclusive, plan.reverse));
                           },
                           [](const auto&) {}},
                form.plan);
     text_.close(");");
-    text_.close();
   }
 
   void define_load(int node, DType type) {
@@ -149,7 +188,7 @@ class JobWriter {
     text_.close(";");
   }
 
-  void reduce_row(int node, const ReducePlan& plan, const std::string& word) {
+  void reduce_row(int node, const ReducePlan& plan, std::string_view word) {
     define_load(node, plan.type);
     text_.line("const auto result = reduce_line(group, {}{{ReduceKind({})}}, length, load);",
                reducer_name(plan), static_cast<int>(plan.kind));
@@ -161,30 +200,53 @@ class JobWriter {
                static_cast<int>(kFault.kind), kFault.position, kFault.value, kFault.bound);
   }
 
-  void map_row(int node, DType type, const std::string& word, const char* algorithm,
+  void map_row(int node, DType type, std::string_view word, const std::string& algorithm,
                const std::string& flags) {
     define_load(node, type);
     text_.line(
-        "{}<{}>(group, {}, length, load, "
+        "{}(group, {}, length, load, "
         "[&](int64_t j, auto y) {{ out[row * length + uint32_t(j)] = bits_as<{}>(y); }});",
-        algorithm, type_name(type), flags, word);
+        algorithm, flags, word);
   }
 
   std::span<const FusedNode> nodes_;
+  bool has_tail_;
+  const Recorder& recorder_;
   KernelText text_;
   ElementWriter elements_;
-  int64_t max_blocks_;
-  int64_t blocks_ = 0;
+
+  // Without a block count, ptxas spills a few registers to fit one block more.
+  LaunchBounds bounds_{kThreads, 1};
+
   int jobs_ = 0;
+  int stage_ = 0;
+  int64_t tail_threads_ = 0;  // That this stage's jobs have taken.
 };
 
 }  // namespace
 
 FusedKernel write_fused_kernel(std::span<const FusedNode> nodes, std::span<const FusedJob> jobs,
-                               DeviceRef run_state, const DeviceTraits& device) {
-  JobWriter writer(nodes, run_state, device);
+                               DeviceRef run_state, const Recorder& recorder) {
+  JobWriter writer(nodes, jobs.back().stage > 0, run_state, recorder);
   for (const FusedJob& job : jobs) writer.add(job);
   return writer.finish();
+}
+
+bool fits_tail(const FusableFacts& selection, std::span<const FusedNode> nodes,
+               std::span<const FusedJob> jobs, const Recorder& recorder) {
+  constexpr int64_t kLoadAndStoreCost = 4;
+  if (selection.tail_threads == 0) return false;
+  int64_t work = 0;
+  for (const FusedJob& job : jobs) {
+    const FusedNode& node = nodes[job.node];
+    if (node.facts->is_selection) return false;
+    // A line op's threads take several elements each, whose loads overlap.
+    const int64_t batches =
+        node.facts->line_threads > 0 ? capacity(node.facts->extents) / kBatch : 0;
+    work += round_up(std::max(threads_of(node, job.kind), batches), kWarpSize) *
+            (node.cost + kLoadAndStoreCost);
+  }
+  return ceil_div(work, selection.tail_threads) <= recorder.tuning("fusion_max_tail_work");
 }
 
 }  // namespace winnow

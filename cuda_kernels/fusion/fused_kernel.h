@@ -1,4 +1,6 @@
 // One generated kernel. Its grid is divided among jobs, none of which reads what another writes.
+// Or else the grid runs one selection, and the last block to finish goes on to a tail: further
+// stages of jobs, each of which may read what those before it wrote.
 #pragma once
 
 #include <span>
@@ -10,6 +12,9 @@
 namespace winnow {
 
 struct FusedNode {
+  // For what belongs to no node and cannot fault, as writing the extents of an output does.
+  static constexpr int kNoStep = -1;
+
   const Fusable* form;
   const FusableFacts* facts;
   int64_t step;
@@ -29,6 +34,7 @@ struct FusedJob {
 
   Kind kind;
   int node;
+  int stage = 0;  // Jobs are in order of this.
 };
 
 struct FusedKernel {
@@ -40,6 +46,10 @@ struct FusedKernel {
 };
 
 FusedKernel write_fused_kernel(std::span<const FusedNode> nodes, std::span<const FusedJob> jobs,
-                               DeviceRef run_state, const DeviceTraits& device);
+                               DeviceRef run_state, const Recorder& recorder);
+
+// Whether the last block of `selection` would do these jobs sooner than a launch of their own.
+bool fits_tail(const FusableFacts& selection, std::span<const FusedNode> nodes,
+               std::span<const FusedJob> jobs, const Recorder& recorder);
 
 }  // namespace winnow

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cuda_kernels/launch.h"
@@ -16,65 +16,112 @@ namespace winnow {
 using Expression = std::string;
 
 // The unsigned integer type of that size, in which generated code carries any element.
-std::string word_type(int bytes);
+std::string_view word_type(int bytes);
 
 // The C++ type of a number or bool.
 std::string type_name(DType type);
+
+// Names one of a node's numbers, so that each becomes an argument once.
+struct ArgumentKey {
+  int node;
+  std::string_view what;
+  std::size_t which = 0;
+
+  bool operator==(const ArgumentKey&) const = default;
+};
 
 class KernelText {
  public:
   static constexpr const char* kEntryName = "winnow_fused";
 
-  explicit KernelText(DeviceRef run_state);
+  // `rereads` says that the kernel may read what it has written, so no pointer is restricted.
+  KernelText(DeviceRef run_state, bool rereads);
 
-  // Each of these adds a parameter, unless `key` has one already.
-  Expression parameter(const std::string& key, const std::string& type, const void* value,
+  // A header of cuda_kernels/fusion/, besides the prelude.
+  void include(std::string_view header);
+
+  // Each of these adds a parameter, unless `key`, or the place, has one of that type already.
+  // `key` and `type` are made of literals.
+  Expression parameter(const ArgumentKey& key, std::string_view type, const void* value,
                        std::size_t bytes);
   Expression pointer(const DeviceRef& ref, int element_bytes, bool writes);
 
+  // A new parameter of type `pointee*`, which is null if `ref` is absent.
+  Expression writable(const DeviceRef& ref, std::string_view pointee);
+
   // As a signed 64-bit number, and as an offset, which wraps at 32 bits.
-  Expression integer(const std::string& key, const Dim& value);
-  Expression offset(const std::string& key, const Dim& value);
+  Expression integer(const ArgumentKey& key, const Dim& value);
+  Expression offset(const ArgumentKey& key, const Dim& value);
 
   struct Split {
     Expression quotient;
     Expression remainder;
   };
-  Split divide(const Expression& number, const std::string& key, const Dim& by);
+  Split divide(const Expression& number, const ArgumentKey& key, const Dim& by);
 
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    body_ += fmt::vformat(format.get(), fmt::make_format_args(args...)) + "\n";
+    write_line(format.get(), fmt::make_format_args(args...));
   }
 
   // Names a value. Within a scope, the same text gets the same name.
-  Expression let(const std::string& type, const Expression& value);
+  Expression let(std::string_view type, const Expression& value);
 
-  // A variable that starts at zero.
-  Expression variable(const std::string& type);
+  // A variable that starts as `value`.
+  Expression variable(std::string_view type, const Expression& value);
 
   // Remembers a name for the rest of the scope.
-  const Expression* recall(const std::string& key) const;
-  void remember(const std::string& key, const Expression& name);
+  const Expression* recall(std::string_view key) const;
+  void remember(std::string key, const Expression& name);
 
   // Writes `head {`, and later `}` followed by `tail`.
-  void open(const std::string& head);
-  void close(const char* tail = "");
+  void open(std::string_view head);
+  void close(std::string_view tail = "");
 
-  std::string source(int block_threads) const;
+  // The code that follows evaluates its device-side sizes anew, as a count may have been set.
+  void end_stage();
+
+  // The kernel is compiled so that `min_blocks` blocks of `max_threads` fit on a multiprocessor.
+  std::string source(int max_threads, int min_blocks);
   Launch& launch() { return launch_; }
 
  private:
-  Expression declare(const std::string& key, const std::string& type);
-  Expression fresh(char prefix) { return fmt::format("{}{}", prefix, names_++); }
+  struct Parameter {
+    ArgumentKey key;
+    std::string_view type;
+    Expression name;
+  };
 
+  struct Pointer {
+    DeviceRef ref;
+    int element_bytes;
+    bool writes;
+    Expression name;
+  };
+
+  struct Size {
+    Dim dim;
+    Expression parameter;
+    Expression value;  // Empty until this stage has evaluated it.
+  };
+
+  void write_line(fmt::string_view format, fmt::format_args args);
+  Expression declare(std::string_view type);
+  Expression fresh(char prefix) { return prefix + std::to_string(names_++); }
+
+  bool rereads_;
   Launch launch_;
-  std::vector<std::string> declarations_;
-  std::map<std::string, Expression> parameters_;
-  std::vector<std::map<std::string, Expression>> scopes_{1};
-  std::string sizes_;  // Evaluates each device-side size once, on entry.
-  std::string body_;
+  std::vector<Parameter> parameters_;
+  std::vector<Pointer> pointers_;
+  std::vector<Size> sizes_;
+  std::vector<std::pair<std::string, Expression>> remembered_;
+  std::vector<std::size_t> scopes_;  // How much was remembered as each opened.
   int names_ = 0;
+
+  std::string includes_;
+  std::string declarations_;
+  std::string body_;   // The earlier stages, and the lines that evaluate this one's sizes.
+  std::string stage_;  // The rest of this stage.
 };
 
 }  // namespace winnow

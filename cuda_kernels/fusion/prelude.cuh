@@ -1,23 +1,25 @@
-// Everything that a generated kernel includes. The build embeds it, with the headers that it names.
+// What every generated kernel includes. The build embeds the headers of this folder, with those
+// that they name.
 #pragma once
 
 #include "core/plans/pad_index.h"
 #include "core/scalar_ops.h"
-#include "cuda_kernels/lines/lines.cuh"
 #include "cuda_kernels/primitives/divisor.h"
 #include "cuda_kernels/run_state.cuh"
 
 namespace winnow {
 
-inline constexpr uint32_t kFusedThreads = 256;
-
-// The blocks of the grid that one job of a fused kernel has.
+// The blocks that one job has. Jobs that share a block start at different threads, so that short
+// ones run side by side.
 struct JobBlocks {
   uint32_t index;
   uint32_t count;
+  uint32_t first_thread = 0;
 
-  __device__ uint32_t thread() const { return index * kFusedThreads + threadIdx.x; }
-  __device__ uint32_t threads() const { return count * kFusedThreads; }
+  __device__ uint32_t thread() const {
+    return index * blockDim.x + ((threadIdx.x - first_thread) & (blockDim.x - 1));
+  }
+  __device__ uint32_t threads() const { return count * blockDim.x; }
 };
 
 template <typename Check>
@@ -38,18 +40,6 @@ __device__ void store_each(JobBlocks blocks, uint32_t count, Word* out, const Co
 #pragma unroll
     for (int k = 0; k < kBatch; ++k)
       if (const uint32_t i = first + k * blocks.threads(); i < count) out[i] = values[k];
-  }
-}
-
-// Calls `work(group, row)` with every thread of the block, as a LineGroup requires.
-template <typename Work>
-__device__ void for_each_row(JobBlocks blocks, uint32_t rows, int row_threads, const Work& work) {
-  const LineGroup any{row_threads};
-#pragma unroll 1
-  for (uint32_t first = blocks.index * any.per_block(); first < rows;
-       first += blocks.count * any.per_block()) {
-    const uint32_t row = first + any.index();
-    work(LineGroup{row_threads, 1, row >= rows}, row);
   }
 }
 

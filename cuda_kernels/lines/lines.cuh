@@ -79,8 +79,8 @@ __device__ typename Reducer::Result reduce_line(const LineGroup& group, const Re
 }
 
 // A line for several passes. Each thread keeps its first batch in registers, and loads any more
-// again in every pass.
-template <typename Real, typename Load>
+// again in every pass. `kFits` says that there are none, which leaves far less code to compile.
+template <typename Real, typename Load, bool kFits = false>
 struct HeldLine {
   LineGroup group;
   int64_t length;
@@ -91,7 +91,7 @@ struct HeldLine {
   template <typename Visit>
   __device__ void for_each(const Visit& visit) const {
     for_each_held([&](int i, int j) { visit(j, held[i]); });
-    visit_share(group, kLineBatch * group.threads, length, load, visit);
+    if constexpr (!kFits) visit_share(group, kLineBatch * group.threads, length, load, visit);
   }
 
   template <typename Merge>
@@ -108,7 +108,7 @@ struct HeldLine {
   template <typename Change>
   __device__ auto map(const Change& change) const {
     const auto changed = [load = load, change](int64_t j) -> Real { return change(load(j)); };
-    HeldLine<Real, decltype(changed)> result{group, length, changed, {}};
+    HeldLine<Real, decltype(changed), kFits> result{group, length, changed, {}};
     for_each_held([&](int i, int /*j*/) { result.held[i] = change(held[i]); });
     return result;
   }
@@ -125,9 +125,9 @@ struct HeldLine {
   }
 };
 
-template <typename T, typename Load>
+template <typename T, bool kFits = false, typename Load>
 __device__ auto hold_line(const LineGroup& group, int64_t length, const Load& load) {
-  HeldLine<Wide<T>, Load> line{group, length, load, {}};
+  HeldLine<Wide<T>, Load, kFits> line{group, length, load, {}};
   T loaded[kLineBatch] = {};
   load_batch(load, group.rank(), group.threads, line.held_length() - group.rank(), loaded);
 #pragma unroll
@@ -136,12 +136,13 @@ __device__ auto hold_line(const LineGroup& group, int64_t length, const Load& lo
 }
 
 // Softmax or LogSoftmax. `load` gives a `T`, and `store(j, y)` takes one. Each element is loaded
-// once if the line has at most kLineBatch for each thread, and otherwise up to three times.
-template <typename T, typename Load, typename Store>
+// once if the line has at most kLineBatch for each thread, and otherwise up to three times. The
+// caller may promise that no thread has more than `kMostPerThread`.
+template <typename T, int kMostPerThread = 0x7fffffff, typename Load, typename Store>
 __device__ void softmax_line(const LineGroup& group, bool logarithm, int64_t length,
                              const Load& load, const Store& store) {
   using Real = Wide<T>;
-  const auto line = hold_line<T>(group, length, load);
+  const auto line = hold_line<T, kMostPerThread <= kLineBatch>(group, length, load);
   const Real top = line.fold(reducing::lowest<Real>(), [](Real a, Real b) { return fmax(a, b); });
   const auto shifted = line.map([top](Real x) { return x - top; });
   const auto weights = shifted.map([](Real x) { return exp(x); });

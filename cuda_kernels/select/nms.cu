@@ -5,235 +5,27 @@
 
 #include <cmath>
 
-#include "cuda_kernels/primitives/arrival_counter.cuh"
-#include "cuda_kernels/primitives/flag.cuh"
-#include "cuda_kernels/primitives/ticket_counter.cuh"
-#include "cuda_kernels/select/select_block.cuh"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/select/nms_lists.cuh"
+#include "cuda_kernels/select/select_layout.h"
+#include "cuda_kernels/select/select_sort.cuh"
 
 namespace winnow {
 namespace {
 
-using Entry = uint64_t;
+using namespace nms;
 
-constexpr int kThreads = kMaxSelectThreads;
-
-struct Problem {
-  NmsPlan plan;
-  EntryFormat<uint32_t> format;
-  Dim count;
-
-  // The same as `format`, but with the type's part known to the compiler, which saves registers.
-  __device__ EntryFormat<uint32_t> float_format() const {
-    constexpr OrderKey<uint32_t> kOrder = order_key<uint32_t>(DType::kFloat32, /*descending=*/true);
-    EntryFormat<uint32_t> known = format;
-    known.order = kOrder;
-    known.element_bytes = sizeof(float);
-    return known;
-  }
-};
-
-// One batch and class, at the sizes that this run turns out to have.
-struct List {
-  const NmsRule& rule;
-  uint32_t index;
-  uint32_t classes;
-  uint32_t lists;
-  uint32_t length;
-  uint32_t limit;
-  const float* boxes;
-
-  __device__ List(const Problem& problem, const Run& run, const float* all_boxes, uint32_t index)
-      : rule(problem.plan.rule),
-        index(index),
-        classes(run.size(problem.plan.classes)),
-        lists(run.size(problem.plan.batches) * classes),
-        length(is_real() ? run.size(problem.plan.boxes) : 0),
-        limit(::min(uint32_t(run.size(problem.plan.limit)), length)),
-        boxes(all_boxes + (is_real() ? int64_t{batch()} * length * NmsPlan::kBoxNumbers : 0)) {}
-
-  __device__ bool is_real() const { return index < lists; }
-  __device__ uint32_t batch() const { return index / classes; }
-
-  __device__ Box box(Entry entry) const {
-    return rule.decode(boxes + int64_t{uint32_t(entry)} * NmsPlan::kBoxNumbers);
-  }
-
-  // The number in one column of the output's row for a box.
-  __device__ int64_t cell(uint32_t column, uint32_t box) const {
-    return column == 0 ? batch() : column == 1 ? index % classes : box;
-  }
-};
-
-// A list's scores. Its candidates are the entries in [floor, bound].
-struct Scores {
-  RowReader<uint32_t, /*kTileQuads=*/3> reader;
-  Entry floor;
-  Entry bound = kNoEntry<Entry> - 1;
-
-  __device__ Scores(const Problem& problem, const List& list, const float* scores,
-                    const float* threshold)
-      : reader(problem.float_format(), scores, int64_t{list.index} * list.length, 1, list.length) {
-    const auto key = [&](float score) { return problem.format.order(bits_as<uint32_t>(score)); };
-    floor = make_entry(key(INFINITY), 0);  // Only NaN comes before it.
-    if (list.rule.has_score_threshold)
-      bound = make_entry(key(threshold ? *threshold : list.rule.score_threshold), 0) - 1;
-  }
-};
-
-// Lists form groups, a list for each thread. The last of a group posts the rows up to its own end,
-// and the others only their own rows. The whole block calls these two.
-
-// The output row at which a list starts.
-__device__ int64_t await_first_row(const List& list, const Flag* list_ends) {
-  const int64_t other = int64_t{list.index / kThreads * kThreads + threadIdx.x} - 1;
-  return whole_block().sum(other >= 0 && other < list.index ? list_ends[other].await().value() : 0);
+__device__ float threshold_of(const Problem& problem, const float* on_device) {
+  return on_device != nullptr ? *on_device : problem.plan.rule.score_threshold;
 }
 
-// The same, for the one block that knows how many boxes the list keeps.
-__device__ int64_t close_list(const Problem& problem, const Run& run, const List& list,
-                              uint32_t kept, Flag* list_ends) {
-  const bool ends_group = list.index % kThreads == kThreads - 1;
-  if (threadIdx.x == 0 && !ends_group) list_ends[list.index].post(kept);
-  const int64_t first_row = await_first_row(list, list_ends);
-  if (threadIdx.x == 0 && ends_group) list_ends[list.index].post(first_row + kept);
-  if (threadIdx.x == 0 && list.index == list.lists - 1)
-    run.set_count(problem.count, first_row + kept);
-  return first_row;
-}
-
-// With no lists, none is closed. The whole block calls this before it leaves.
-__device__ void count_nothing_if_no_lists(const Problem& problem, const Run& run,
-                                          const List& list) {
-  if (list.lists == 0 && blockIdx.x == 0 && threadIdx.x == 0) run.set_count(problem.count, 0);
-}
-
-// Greedy suppression among a warp's 32 candidates, of which at most `room` are kept. `rivals` marks
-// the lanes that conflict with this one. Each round fixes at least the next lane, and real data
-// takes only a few.
-__device__ uint32_t settle(bool alive, uint32_t rivals, uint32_t room) {
-  rivals &= lower_lanes();
-  uint32_t kept = __ballot_sync(kAllLanes, alive);
-  for (uint32_t before = 0; kept != before;) {
-    before = kept;
-    kept = __ballot_sync(kAllLanes, alive && (rivals & before) == 0);
-  }
-  return kept & __ballot_sync(kAllLanes, __popc(kept & lower_lanes()) < room);
-}
-
-// The boxes that one block has kept: the first on chip, and the rest in global memory.
-struct KeptBoxes {
-  static constexpr uint32_t kOnChip = 512;
-
-  Box* on_chip;
-  Box* overflow;
-  uint32_t* indices;
-  uint32_t count = 0;
-
-  __device__ void put(uint32_t place, const Box& box, uint32_t index) const {
-    if (place < kOnChip) {
-      on_chip[place] = box;
-    } else {
-      overflow[place - kOnChip] = box;
-    }
-    indices[place] = index;
-  }
-
-  // Looks at every `step`-th box from `first` on.
-  __device__ bool suppress(const NmsRule& rule, const Box& box, uint32_t first,
-                           uint32_t step) const {
-    uint32_t place = first;
-#pragma unroll 2
-    for (; place < ::min(count, kOnChip); place += step)
-      if (rule.conflict(Box(on_chip[place]), box)) return true;
-#pragma unroll 2
-    for (; place < count; place += step)
-      if (rule.conflict(Box(overflow[place - kOnChip]), box)) return true;
-    return false;
-  }
-};
-
-constexpr int kTile = 2 * kWarpSize;
-constexpr int kThreadsPerCandidate = kThreads / kTile;
-constexpr int kRivalsPerThread = 8;
-static_assert(kThreadsPerCandidate * kRivalsPerThread == kTile);
-
-// Settles the next `size` candidates, at most kTile. Eight neighbouring lanes share a candidate.
-__device__ void settle_tile(const List& list, const Entry* entries, const Box* boxes, int size,
-                            KeptBoxes& kept) {
-  __shared__ alignas(uint2) uint8_t rivals[kTile][kThreadsPerCandidate];
-  __shared__ bool alive[kTile];
-
-  const int candidate = threadIdx.x / kThreadsPerCandidate;
-  const int part = threadIdx.x % kThreadsPerCandidate;
-  const Box box = candidate < size ? boxes[candidate] : empty_box();
-  const uint32_t beaten = __ballot_sync(
-      kAllLanes, candidate >= size || kept.suppress(list.rule, box, part, kThreadsPerCandidate));
-  const bool survives = uint8_t(beaten >> (lane_id() - part)) == 0;
-  uint32_t found = 0;
-#pragma unroll 2
-  for (int i = 0; i < kRivalsPerThread && survives; ++i) {
-    const int bit = (i + part) % kRivalsPerThread;  // Staggered, to use different banks.
-    const int other = part * kRivalsPerThread + bit;
-    if (other < candidate && list.rule.conflict(Box(boxes[other]), box)) found |= 1 << bit;
-  }
-  rivals[candidate][part] = found;
-  if (part == 0) alive[candidate] = survives;
-  __syncthreads();
-
-  // Every warp works this out, which saves telling the others.
-  const int low = lane_id(), high = low + kWarpSize;
-  const auto rivals_of = [&](int own) { return *reinterpret_cast<const uint2*>(rivals[own]); };
-  const uint32_t room = list.limit - kept.count;
-  const uint32_t first = settle(alive[low], rivals_of(low).x, room);
-  const uint32_t second = settle(alive[high] && (rivals_of(high).x & first) == 0, rivals_of(high).y,
-                                 room - __popc(first));
-  const uint64_t winners = uint64_t{second} << kWarpSize | first;
-  if (part == 0 && (winners >> candidate & 1) != 0)
-    kept.put(kept.count + __popcll(winners & ((uint64_t{1} << candidate) - 1)), box,
-             entries[candidate]);
-  kept.count += __popcll(winners);
-  __syncthreads();
-}
-
-constexpr int kMaxRound = 1024;
-
-// A block for each list. It selects and sorts the best `round` candidates that remain, settles
-// them, and repeats until it reaches the limit or runs out.
 __global__ void __launch_bounds__(kThreads, 2)
     nms_block_lists(Problem problem, int round, const float* boxes, const float* scores,
                     const float* threshold, TicketCounter* tickets, ArrivalCounter* departures,
                     Flag* list_ends, Box* overflow, uint32_t* indices, int64_t* selected, Run run) {
-  __shared__ Entry queue[2 * kMaxRound];
-  __shared__ union {
-    uint4 histogram[kThreads];
-    Box boxes[kMaxRound];
-  } stage;
-  __shared__ Box on_chip[KeptBoxes::kOnChip];
-
-  const List list(problem, run, boxes, tickets->take(gridDim.x));
-  if (!list.is_real()) return count_nothing_if_no_lists(problem, run, list);
-  Scores left(problem, list, scores, threshold);
-  const int64_t first_kept = int64_t{list.index} * list.limit;
-  KeptBoxes kept{on_chip, overflow + first_kept, indices + first_kept};
-
-  for (; kept.count < list.limit; round = ::min(2 * round, kMaxRound)) {
-    BlockSelector<uint32_t> selector(problem.format, round, queue, 2 * kMaxRound, stage.histogram,
-                                     left.bound);
-    for (uint32_t tile = 0; left.reader.has_tile(tile); ++tile)
-      selector.offer(left.reader.tile(tile), left.floor);
-    const int found = selector.finish();
-    for (int i = threadIdx.x; i < found; i += kThreads) stage.boxes[i] = list.box(queue[i]);
-    __syncthreads();
-    for (int first = 0; first < found && kept.count < list.limit; first += kTile)
-      settle_tile(list, queue + first, stage.boxes + first, ::min(found - first, kTile), kept);
-    if (found < round) break;
-    left.floor = queue[found - 1] + 1;
-  }
-
-  selected += close_list(problem, run, list, kept.count, list_ends) * NmsPlan::kColumns;
-  if (departures->warp_is_last(list.lists)) clear_by_warp(list_ends, list.lists);
-  for (int64_t at = threadIdx.x; at < int64_t{kept.count} * NmsPlan::kColumns; at += kThreads)
-    selected[at] = list.cell(at % NmsPlan::kColumns, kept.indices[at / NmsPlan::kColumns]);
+  suppress_in_blocks(problem, round, StoredBoxes{boxes}, StoredScores{scores},
+                     threshold_of(problem, threshold),
+                     {tickets, departures, list_ends, overflow, indices}, selected, run);
 }
 
 constexpr int kChunk = 256;
@@ -253,8 +45,8 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
 
-  const List list(problem, run, boxes, blockIdx.x / runs.per_row);
-  const Scores all(problem, list, scores, threshold);
+  const List list(problem, run, blockIdx.x / runs.per_row);
+  const Scores<StoredScores> all(problem, list, {scores}, threshold_of(problem, threshold));
   const uint32_t first = blockIdx.x % runs.per_row * runs.pitch;
   const uint32_t end = ::min(first + runs.pitch, list.length);
 #pragma unroll 4
@@ -267,7 +59,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t start = int64_t{blockIdx.x} * runs.pitch;
   for (int i = threadIdx.x; i < count; i += kThreads) {
     sorted[start + i] = entries[i];
-    if (sorted_boxes != nullptr) sorted_boxes[start + i] = list.box(entries[i]);
+    if (sorted_boxes != nullptr) sorted_boxes[start + i] = list.box(StoredBoxes{boxes}, entries[i]);
   }
   if (threadIdx.x == 0) lengths[blockIdx.x] = count;
 }
@@ -277,10 +69,11 @@ __global__ void __launch_bounds__(RunMerge::kThreads)
     nms_merge_runs(Problem problem, RunMerge merge, const float* boxes, const Entry* entries,
                    const uint32_t* lengths, Entry* merged, uint32_t* merged_lengths,
                    Box* sorted_boxes, Run run) {
-  const List list(problem, run, boxes, merge.row());
+  const List list(problem, run, merge.row());
   merge.place(entries, lengths, merged_lengths, [&](int64_t to, uint32_t rank, Entry entry) {
     merged[to * merge.to.pitch + rank] = entry;
-    if (sorted_boxes != nullptr) sorted_boxes[to * merge.to.pitch + rank] = list.box(entry);
+    if (sorted_boxes != nullptr)
+      sorted_boxes[to * merge.to.pitch + rank] = list.box(StoredBoxes{boxes}, entry);
   });
 }
 
@@ -379,7 +172,7 @@ __global__ void __launch_bounds__(kThreads, 2)
               int64_t* selected, Run run) {
   __shared__ Chunk chunk;
   const uint32_t chunks = (pitch - 1) / kChunk + 1, ticket = tickets->take(gridDim.x);
-  const List list(problem, run, nullptr, ticket / chunks);
+  const List list(problem, run, ticket / chunks);
   const uint32_t first = ticket % chunks * kChunk, candidates = lengths[list.index];
   if (!list.is_real()) return count_nothing_if_no_lists(problem, run, list);
   if (first > 0 && first >= candidates) return;
@@ -425,19 +218,24 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 void launch_block_lists(const Problem& problem, const NmsBuffers& buffers, Recorder& recorder) {
   const NmsPlan& plan = problem.plan;
-  const int64_t limit = plan.limit.capacity();
-  const int64_t round =
-      std::clamp<int64_t>(std::max(2 * limit, recorder.tuning("nms_min_round")), 1, kMaxRound);
-  const DeviceRef overflow = limit > KeptBoxes::kOnChip
-                                 ? recorder.scratch(plan.most_selected() * sizeof(Box))
-                                 : DeviceRef{};
-  recorder.launch("nms_block_lists", nms_block_lists, {plan.most_lists(), kThreads}, problem, round,
-                  buffers.boxes, buffers.scores, buffers.score_threshold,
-                  recorder.zeroed_scratch(sizeof(TicketCounter)),
-                  recorder.zeroed_scratch(sizeof(ArrivalCounter)),
-                  recorder.zeroed_scratch(plan.most_lists() * sizeof(Flag)), overflow,
-                  recorder.scratch(plan.most_selected() * sizeof(uint32_t)), buffers.selected,
-                  recorder.run());
+  const NmsLayout layout = nms_layout(plan, recorder);
+  const bool overflows = plan.limit.capacity() > kNmsBoxesOnChip;
+  const DeviceRef tickets = recorder.zeroed_scratch(sizeof(TicketCounter));
+  const DeviceRef departures = recorder.zeroed_scratch(sizeof(ArrivalCounter));
+  const DeviceRef list_ends = recorder.zeroed_scratch(plan.most_lists() * sizeof(Flag));
+  const DeviceRef overflow = recorder.scratch(overflows ? plan.most_selected() * sizeof(Box) : 0);
+  const DeviceRef indices = recorder.scratch(plan.most_selected() * sizeof(uint32_t));
+  const DeviceRef tail = recorder.zeroed_scratch(sizeof(ArrivalCounter));
+  const Fusable form{CountedNmsPlan{plan, problem.count},
+                     DType::kInt64,
+                     {buffers.boxes, buffers.scores, buffers.score_threshold},
+                     buffers.selected,
+                     {tickets, departures, list_ends, overflow, indices, tail}};
+  recorder.fusable(form, [&] {
+    recorder.launch("nms_block_lists", nms_block_lists, layout.grid, problem, layout.round,
+                    buffers.boxes, buffers.scores, buffers.score_threshold, tickets, departures,
+                    list_ends, overflow, indices, buffers.selected, recorder.run());
+  });
 }
 
 void launch_chain(const Problem& problem, const NmsBuffers& buffers, Recorder& recorder) {
@@ -479,7 +277,7 @@ void launch_chain(const Problem& problem, const NmsBuffers& buffers, Recorder& r
 
 void launch_nms(const NmsPlan& plan, const NmsBuffers& buffers, const Dim& count,
                 Recorder& recorder) {
-  const Problem problem{plan, {DType::kFloat32, /*largest=*/true, plan.boxes.capacity()}, count};
+  const Problem problem{plan, count, index_bits_for(plan.boxes.capacity())};
   const int64_t boxes = plan.boxes.capacity();
   const bool is_chained = plan.most_lists() <= recorder.tuning("nms_max_chained_lists") &&
                           boxes >= recorder.tuning("nms_min_chained_boxes") &&

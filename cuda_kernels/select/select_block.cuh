@@ -1,7 +1,8 @@
 // How one block finds the k best of any number of entries, reading each of them once.
+// NVRTC compiles this too.
 #pragma once
 
-#include "cuda_kernels/select/select_sort.cuh"
+#include "cuda_kernels/select/select_entry.cuh"
 
 namespace winnow {
 
@@ -113,7 +114,7 @@ class BlockSelector {
   // their number.
   __device__ int finish() {
     __syncthreads();
-    const int worth_sorting = ::max(k_ + k_ / 4, ::max(2 * kWarpSize, int(blockDim.x) / 2));
+    const int worth_sorting = ::max(k_ + k_ / 4, ::max(2 * kLanes, int(blockDim.x) / 2));
     if (size() > worth_sorting) thin_out(size(), worth_sorting);
     sort_in_block(queue_, size());
     return ::min(size(), k_);
@@ -125,8 +126,8 @@ class BlockSelector {
     return entries;
   }
 
-  // Each warp vouches for its share of k. That costs far less than a selection, and on shuffled
-  // data only about 3 k entries pass.
+  // A cheap bound on the k-th best entry. Each warp finds its ceil(k / warps)-th best, so at least
+  // k entries are no worse than the worst of those. On shuffled data only about 3 k entries pass.
   template <typename Tile>
   __device__ void bound_by_thread_minima(const Tile& tile, uint32_t pending) {
     Entry least[] = {kNoEntry<Entry>};
@@ -134,7 +135,7 @@ class BlockSelector {
     for (int i = 0; i < Tile::kSize; ++i)
       if ((pending >> i & 1) != 0) least[0] = lesser(least[0], tile[i]);
     sort_lanes(least);
-    const int last_lane = (k_ - 1) >> LineGroup::log2(blockDim.x / kWarpSize);
+    const int last_lane = (k_ - 1) >> LineGroup::log2(blockDim.x / kLanes);
     bound_by_greatest(lane_id() == last_lane ? least[0] : 0);
   }
 

@@ -1,20 +1,17 @@
 // What TopK and NMS order: an element's key above its index, in one integer. No two entries of a
 // row are equal, so every algorithm gives one answer. The least entry is the best.
+// NVRTC compiles this too.
 #pragma once
 
-#include <bit>
-
-#include "core/order_key.h"
-#include "cuda_kernels/launch.h"
 #include "cuda_kernels/primitives/bitonic_sort.cuh"
 #include "cuda_kernels/primitives/line_group.cuh"
+#include "cuda_kernels/select/select_format.h"
 
 namespace winnow {
 
-inline constexpr int kMaxSelectThreads = 512;
-
 template <typename Key>
-using EntryOf = std::conditional_t<sizeof(Key) == sizeof(uint32_t), uint64_t, __uint128_t>;
+using EntryOf =
+    typename reducing::Choose<sizeof(Key) == sizeof(uint32_t), uint64_t, __uint128_t>::Type;
 
 // It comes before kNoEntry, since an index has at most 31 bits.
 template <typename Key>
@@ -23,21 +20,6 @@ __device__ EntryOf<Key> make_entry(Key key, uint32_t index) {
 }
 
 inline __device__ LineGroup whole_block() { return {int(blockDim.x)}; }
-
-// An entry's top bits are the element's key and its lowest the index. Those between are zero.
-template <typename Key>
-struct EntryFormat {
-  OrderKey<Key> order;
-  int32_t element_bytes;
-  int32_t index_bits;
-
-  EntryFormat(DType type, bool largest, int64_t length)
-      : order(order_key<Key>(type, largest)),
-        element_bytes(dtype_size(type)),
-        index_bits(std::bit_width(uint64_t(length))) {
-    order.flip &= ~Key{0} << 8 * (sizeof(Key) - element_bytes);
-  }
-};
 
 // One thread's share of a stretch of a row: `kQuads` runs of four neighbours, `step` apart.
 template <typename Key, int kQuads>
@@ -54,9 +36,9 @@ struct KeyTile {
   }
 };
 
-// A block's thread takes 64 bytes of keys at a time, unless its kernel is short of registers.
+// For a kernel that is not short of registers.
 template <typename Key>
-inline constexpr int kBlockQuads = 16 / sizeof(Key);
+inline constexpr int kBlockQuads = kStoredTileBytes / 4 / sizeof(Key);
 
 template <typename Key>
 using BlockTile = KeyTile<Key, kBlockQuads<Key>>;
@@ -74,7 +56,7 @@ class RowReader {
         row_(static_cast<const char*>(x) + start * bytes_),
         stride_(stride),
         length_(length),
-        lead_(stride == 1 ? reinterpret_cast<uintptr_t>(row_) >> LineGroup::log2(bytes_) & 3 : 0) {}
+        lead_(stride == 1 ? reinterpret_cast<uint64_t>(row_) >> LineGroup::log2(bytes_) & 3 : 0) {}
 
   // The element itself, in the top bits.
   __device__ Key bits(uint32_t index) const {
@@ -168,6 +150,19 @@ class RowReader {
   int64_t stride_;
   uint32_t length_;
   uint32_t lead_;  // How many elements the row starts past an aligned address.
+};
+
+// The rows of a tensor in memory. A generated kernel may compute them instead.
+template <typename Key, int kTileQuads = kBlockQuads<Key>>
+struct StoredRows {
+  using Reader = RowReader<Key, kTileQuads>;
+
+  const void* x;
+
+  __device__ Reader reader(const EntryFormat<Key>& format, int64_t start, int64_t stride,
+                           uint32_t length) const {
+    return {format, x, start, stride, length};
+  }
 };
 
 // A bit for each of the tile's entries that lies in [low, high].

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cuda_kernels/launch.h"
 #include "cuda_kernels/select/select_entry.cuh"
 
 namespace winnow {

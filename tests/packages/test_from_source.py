@@ -24,7 +24,8 @@ from package_checks import (
 from programs import NOT_FOR_CI, ROOT
 
 pytestmark = pytest.mark.skipif(
-    os.environ.get("WINNOW_TEST_REBUILD") != "1", reason=f"{NOT_FOR_CI} set WINNOW_TEST_REBUILD=1 to rebuild"
+    os.environ.get("WINNOW_TEST_REBUILD") != "1",
+    reason=f"{NOT_FOR_CI} set WINNOW_TEST_REBUILD=1 to rebuild",
 )
 HOURS = 2 * 3600
 

@@ -49,6 +49,23 @@ def test_plans_at_full_size(write, shapes, dtype):
         assert plan.launches <= MOST_LAUNCHES, opset
 
 
+@pytest.mark.parametrize(
+    ("write", "shapes", "launches"),
+    [
+        (recipe("yolo", layout="v8"), [(1, 84, 8400)], 3),
+        (recipe("yolo", layout="v8"), [(2, 84, 8400)], 3),
+        (recipe("detr", activation="sigmoid"), [(8, 300, 91), (8, 300, 4), (8, 2)], 2),
+        (recipe("sample", k=50, p=0.9, temperature=0.8), [(1, 128000), (1,)], 1),
+        (recipe("sample", k=50, p=0.9, temperature=0.8), [(32, 128000), (32,)], 1),
+    ],
+    ids=["yolo", "yolo of 2", "detr", "sample", "sample of 32"],
+)
+def test_the_usual_tails_take_their_fewest_launches(write, shapes, launches):
+    feeds = {f"x{n}": np.zeros(shape, np.float32) for n, shape in enumerate(shapes)}
+    model = build(write, 18, feeds.values(), True)
+    assert winnow.plan(model, feeds, device="cuda", threads=1).launches == launches
+
+
 RUNS = {
     "yolo v5": (recipe("yolo", layout="v5", max_detections=8), [half(uniform(2, 40, 8))]),
     "yolo v8": (recipe("yolo", layout="v8", max_detections=8), [uniform(2, 7, 40)]),

@@ -136,7 +136,14 @@ struct ImageRows {
 };
 
 ImageRows group_by_image(const Survivors& kept, const Expr& like) {
-  if (known_length(like, 0) == 1) return {unsqueeze(kept.scores, 0), 0};
+  // A few images each rank all the survivors, which saves the launches of finding their own.
+  constexpr int64_t kFewImages = 8;
+  const int64_t known_batch = known_length(like, 0);
+  if (known_batch == 1) return {unsqueeze(kept.scores, 0), 0};
+  if (known_batch > 1 && known_batch <= kFewImages)
+    return {where(equal(unsqueeze(iota(length(like, 0)), 1), kept.images), kept.scores, -kInfinity),
+            0};
+
   const Expr batch = length(like, 0), total = length(kept.images, 0), positions = iota(total);
   // A row that follows another of its image writes past the batch, to a place of its own.
   const Expr is_first = kept.images > slice(concat({{-1}, kept.images}, 0), 0, 0, total);
