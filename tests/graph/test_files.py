@@ -207,6 +207,7 @@ def test_a_file_that_holds_no_tensor_is_named(tmp_path, name, write, cause):
         (checkpoint, "PyTorch"),
         (holding(b"<!DOCTYPE html>\n<html>"), "web page"),
         (holding(b"Not found\n"), "not an ONNX model"),
+        (holding(b"```json\n{}\n```"), 'text that starts with "```json"'),
         (holding(numpy_helper.from_array(X).SerializeToString()), "not an ONNX model"),
         (holding(TEXT.replace("=>", "->").encode()), "line: 5"),
         (holding(b'{"graph": {"initializer": [{"float_data": [null]}]}}'), "null"),

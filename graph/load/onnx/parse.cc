@@ -6,6 +6,7 @@
 #include <google/protobuf/text_format.h>
 #include <onnx/defs/parser.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "core/errors.h"
@@ -111,13 +112,18 @@ void parse_binary(std::string_view bytes, const FileContents* file, const Limits
     throw error<InvalidModel>("it is a zip archive, such as a PyTorch checkpoint, not ONNX");
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
     throw error<InvalidModel>("it is UTF-16 text; save it as UTF-8");
+  // A binary model starts with tags and lengths, so not with a line of text.
+  const std::string start(bytes.substr(0, std::min<std::size_t>(bytes.find_first_of("\r\n"), 40)));
+  const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
   DiscardingStream stream(bytes, file);
   google::protobuf::io::CodedInputStream coded(&stream);
   coded.SetRecursionLimit(parser_depth(limits));
-  if (!proto.ParseFromCodedStream(&coded) || !coded.ConsumedEntireMessage())
-    throw error<InvalidModel>(
-        "it is not an ONNX model, or it is truncated, or its graphs nest deeper than {}",
-        limits.graph_nesting);
+  if (proto.ParseFromCodedStream(&coded) && coded.ConsumedEntireMessage()) return;
+  if (!start.empty() && std::ranges::all_of(start, is_printable))
+    throw error<InvalidModel>("it is not an ONNX model, but text that starts with {:?}", start);
+  throw error<InvalidModel>(
+      "it is not an ONNX model, or it is truncated, or its graphs nest deeper than {}",
+      limits.graph_nesting);
 }
 
 // Protobuf text starts with the name of any of the message's fields.
