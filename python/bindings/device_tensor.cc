@@ -35,7 +35,7 @@ nb::object to_dlpack(const DeviceTensor& self, std::optional<std::intptr_t> stre
   if (device && device->first == kDLCPU && copy != false)
     return to_numpy(self).attr("__dlpack__")("max_version"_a = max_version);
   if (device.value_or(IntPair(kDLCUDA, self.gpu)) != IntPair(kDLCUDA, self.gpu) || copy == true)
-    throw nb::buffer_error("a CudaTensor can be shared on its own GPU, or copied to the CPU");
+    raise_error("NotShareable", "a CudaTensor can be shared on its own GPU, or copied to the CPU");
   const std::intptr_t number = stream.value_or(kLegacyStream);
   if (number == 0 || number < kUnorderedStream)
     throw InvalidArgument(
@@ -67,11 +67,15 @@ void bind_device_tensor(nb::module_& module) {
   nb::class_<DeviceTensor>(module, "CudaTensor", "A dense tensor on a GPU. It speaks DLPack.")
       .def(
           "__init__",
-          [](DeviceTensor* self, nb::handle array, int gpu) {
+          [](DeviceTensor* self, nb::handle array, nb::handle device) {
+            int gpu = 0;
+            if (!nb::try_cast(device, gpu)) refuse_arguments("a GPU's number as the device");
             const Tensor tensor = to_tensor(array);
             new (self) DeviceTensor{without_gil([&] { return upload(gpu, tensor); }), gpu};
           },
           "array"_a, "device"_a = 0)
+      .def("__init__", [](DeviceTensor*, const nb::args&,
+                          const nb::kwargs&) { refuse_arguments("CudaTensor(array, device=0)"); })
       .def_prop_ro(
           "shape",
           [](const DeviceTensor& self) { return nb::tuple(nb::cast(self.tensor.extents)); })

@@ -52,7 +52,7 @@ DLDataType to_dlpack(DType given) {
   for (const auto& [type, code] : kTypeCodes)
     if (type == given)
       return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * dtype_size(type)), 1};
-  throw nb::buffer_error(fmt::format("{} cannot go through DLPack", dtype_name(given)).c_str());
+  raise_error("NotShareable", fmt::format("{} cannot go through DLPack", dtype_name(given)));
 }
 
 struct Imported {

@@ -347,10 +347,14 @@ std::string to_path(nb::handle text) {
   return path;
 }
 
-void refuse_arguments(std::string_view signature) {
-  const nb::object type = nb::module_::import_("winnow._errors").attr("InvalidType");
-  PyErr_SetObject(type.ptr(), type(readable(fmt::format("expected {}", signature))).ptr());
+void raise_error(const char* class_name, std::string_view message) {
+  const nb::object type = nb::module_::import_("winnow._errors").attr(class_name);
+  PyErr_SetObject(type.ptr(), type(readable(message)).ptr());
   throw nb::python_error();
+}
+
+void refuse_arguments(std::string_view signature) {
+  raise_error("InvalidType", fmt::format("expected {}", signature));
 }
 
 nb::str to_str(std::string_view text) {

@@ -36,6 +36,9 @@ nb::str readable(std::string_view text);
 
 std::string to_path(nb::handle text);
 
+// One of the classes in winnow._errors that C++ lacks.
+[[noreturn]] void raise_error(const char* class_name, std::string_view message);
+
 // For a public class's last overload, in place of nanobind's TypeError, which is no winnow.Error.
 [[noreturn]] void refuse_arguments(std::string_view signature);
 

@@ -45,6 +45,10 @@ class DeviceError(Error, RuntimeError):
     """There is no usable GPU, or a CUDA call failed."""
 
 
+class NotShareable(Error, BufferError):
+    """A tensor cannot go through DLPack in the way that was asked for."""
+
+
 class MissingDependency(Error, ImportError):
     """A package, or a part of winnow that a build may leave out, is not installed."""
 
