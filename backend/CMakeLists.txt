@@ -21,6 +21,11 @@ set_source_files_properties(ops/registry.cc PROPERTIES
 # Definitions only check arguments; their kernels do the work.
 set_source_files_properties(${op_files} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
+# The proof for batching runs once for a session.
+file(GLOB row_files CONFIGURE_DEPENDS ops/rows/*.cc)
+set_source_files_properties(${row_files} tools/batching.cc
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+
 # Reports take no time to write, and long to optimise.
 set_source_files_properties(tools/diff/findings.cc tools/diff/findings_json.cc tools/diff/differ.cc
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)

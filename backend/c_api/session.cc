@@ -1,4 +1,5 @@
 #include "backend/c_api/values.h"
+#include "winnow/batching.h"
 
 using namespace winnow;
 using namespace winnow::c_api;
@@ -214,6 +215,13 @@ int winnow_session_device_index(const winnow_session* session) {
 
 const char* winnow_session_device_name(const winnow_session* session) {
   return session != nullptr ? session->device_name.c_str() : "";
+}
+
+winnow_status winnow_session_check_batching(const winnow_session* session, winnow_error** error) {
+  return guarded(error, [&] {
+    if (const std::optional<InvalidModel> obstacle = analyze_batching(loaded(session)).obstacle)
+      throw InvalidModel(*obstacle);
+  });
 }
 
 winnow_status winnow_session_warm_up(const winnow_session* session, const winnow_value* shapes,

@@ -2,6 +2,7 @@
 #include "cpu_kernels/reference/cast.h"
 
 #include "backend/ops/formula.h"
+#include "backend/ops/rows/rules.h"
 #include "backend/ops/size_rules.h"
 #include "core/dispatch.h"
 #include "cuda_kernels/launch.h"
@@ -76,7 +77,8 @@ void bit_cast_cuda(CudaCall& call) {
 }  // namespace
 
 void register_cast(OpTable& table) {
-  OpDef definition = formula_op<cast>("Cast", {.size_rule = cast_sizes, .exact = true});
+  OpDef definition =
+      formula_op<cast>("Cast", {.size_rule = cast_sizes, .exact = true, .rows = rows::cast});
   definition.cpu = cast_cpu;
   definition.channels_last = ChannelsLast::kNever;
   table.add(definition);
@@ -87,7 +89,8 @@ void register_cast(OpTable& table) {
              .cpu = bit_cast_cpu,
              .cuda = on_cuda(bit_cast_cuda),
              .cuda_takes = is_scalar_type,
-             .exact = true});
+             .exact = true,
+             .rows = rows::elementwise});
 }
 
 }  // namespace winnow

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
 #include "cuda_kernels/fusion/fusable.h"
@@ -125,7 +126,8 @@ void register_concat(OpTable& table) {
              .cuda = on_cuda(concat_cuda),
              .moved_inputs = InputSet::from(0),
              .exact = true,
-             .channels_last = ChannelsLast::kJoinsOnAxis});
+             .channels_last = ChannelsLast::kJoinsOnAxis,
+             .rows = rows::concat});
 }
 
 }  // namespace winnow

@@ -5,6 +5,7 @@
 #include "backend/ops/layout.h"
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/window.h"
+#include "backend/ops/rows/rules.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/sampling.h"
 #include "cpu_kernels/reference/wide.h"
@@ -111,10 +112,16 @@ void col2im_cpu(CpuCall& call) {
 }  // namespace
 
 void register_conv(OpTable& table) {
-  table.add({.op = "Conv", .cpu = conv_cpu, .cost = Cost::kHeavy});
-  table.add(
-      {.op = "Conv", .domain = kInternalDomain, .cpu = folded_conv_cpu, .cost = Cost::kHeavy});
-  table.add({.op = "ConvTranspose", .cpu = conv_transpose_cpu, .cost = Cost::kHeavy});
+  table.add({.op = "Conv", .cpu = conv_cpu, .cost = Cost::kHeavy, .rows = rows::conv});
+  table.add({.op = "Conv",
+             .domain = kInternalDomain,
+             .cpu = folded_conv_cpu,
+             .cost = Cost::kHeavy,
+             .rows = rows::conv});
+  table.add({.op = "ConvTranspose",
+             .cpu = conv_transpose_cpu,
+             .cost = Cost::kHeavy,
+             .rows = rows::image});
   table.add({.op = "DeformConv", .first_opset = 19, .cpu = deform_conv_cpu, .cost = Cost::kHeavy});
   table.add({.op = "Col2Im", .first_opset = 18, .cpu = col2im_cpu, .host_inputs = {1, 2}});
 }

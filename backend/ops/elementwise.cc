@@ -1,5 +1,6 @@
 // Comparisons, logic, arithmetic and activations.
 #include "backend/ops/formula.h"
+#include "backend/ops/rows/rules.h"
 #include "backend/ops/size_rules.h"
 #include "core/dispatch.h"
 
@@ -184,8 +185,14 @@ constexpr OpDef division(SizeRule size_rule = nullptr) {
   return {.size_rule = size_rule, .exact = true, .may_fault = true};
 }
 
+constexpr OpDef with_rows(rows::Rule rule, OpDef traits) {
+  traits.rows = rule;
+  return traits;
+}
+
 constexpr OpDef kOps[] = {
-    formula_op<compare<kEqual>>("Equal", filter(compare_sizes<sizes::equal>)),
+    formula_op<compare<kEqual>>("Equal",
+                                with_rows(rows::equal, filter(compare_sizes<sizes::equal>))),
     formula_op<compare<kLess>>("Less", filter(compare_sizes<sizes::less>)),
     formula_op<compare<kLess, true>>("Greater", filter(compare_sizes<sizes::greater>)),
     formula_op<compare<kLessOrEqual>>("LessOrEqual", filter(compare_sizes<sizes::at_most>)),
@@ -201,23 +208,23 @@ constexpr OpDef kOps[] = {
     formula_op<binary<kXor>>("BitwiseXor", filter()),
     formula_op<unary<kNot>>("BitwiseNot", filter()),
 
-    formula_op<binary<kAdd>>("Add", exact(fold_sizes<sizes::add>)),
-    formula_op<binary<kSub>>("Sub", exact(fold_sizes<sizes::subtract>)),
-    formula_op<binary<kMul>>("Mul", exact(fold_sizes<sizes::multiply>)),
-    formula_op<binary<kDiv>>("Div", division(fold_sizes<sizes::divide>)),
+    formula_op<binary<kAdd>>("Add", with_rows(rows::add, exact(fold_sizes<sizes::add>))),
+    formula_op<binary<kSub>>("Sub", with_rows(rows::subtract, exact(fold_sizes<sizes::subtract>))),
+    formula_op<binary<kMul>>("Mul", with_rows(rows::multiply, exact(fold_sizes<sizes::multiply>))),
+    formula_op<binary<kDiv>>("Div", with_rows(rows::quotient, division(fold_sizes<sizes::divide>))),
     formula_op<modulo>("Mod", division()),
     formula_op<power>("Pow"),
     formula_op<variadic<kMin>>("Min", exact(fold_sizes<min>)),
     formula_op<variadic<kMax>>("Max", exact(fold_sizes<max>)),
     formula_op<variadic<kAdd>>("Sum", exact()),
     formula_op<mean>("Mean", exact()),
-    formula_op<where>("Where", filter(where_sizes)),
+    formula_op<where>("Where", with_rows(rows::where, filter(where_sizes))),
     formula_op<clip>("Clip", exact()),
     formula_op<is_nan>("IsNaN", exact()),
     formula_op<is_inf>("IsInf", exact()),
 
     formula_op<unary<kNeg>>("Neg", exact(negate_sizes)),
-    formula_op<absolute>("Abs", exact(absolute_sizes)),
+    formula_op<absolute>("Abs", with_rows(rows::abs, exact(absolute_sizes))),
     formula_op<unary<kSign>>("Sign", exact()),
     formula_op<unary<kFloor>>("Floor", exact()),
     formula_op<unary<kCeil>>("Ceil", exact()),
@@ -261,7 +268,8 @@ constexpr OpDef kOps[] = {
 }  // namespace
 
 void register_elementwise(OpTable& table) {
-  for (const OpDef& definition : kOps) table.add(definition);
+  for (const OpDef& definition : kOps)
+    table.add(definition.rows != nullptr ? definition : with_rows(rows::elementwise, definition));
 }
 
 }  // namespace winnow

@@ -3,6 +3,7 @@
 
 #include "backend/ops/index_rules.h"
 #include "backend/ops/op.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/gather.h"
 #include "cuda_kernels/fusion/fusable.h"
@@ -72,7 +73,8 @@ void register_gather(OpTable& table) {
              .exact = true,
              .may_fault = true,
              .indices = {1, bound_of_axis},
-             .cost = Cost::kSelects});
+             .cost = Cost::kSelects,
+             .rows = rows::gather});
   table.add({.op = "GatherND",
              .first_opset = 11,
              .cpu = gather_on_cpu<index_batches_by_tuples>,
@@ -81,7 +83,8 @@ void register_gather(OpTable& table) {
              .exact = true,
              .may_fault = true,
              .indices = {1, bounds_of_tuples},
-             .cost = Cost::kSelects});
+             .cost = Cost::kSelects,
+             .rows = rows::gather_nd});
   table.add({.op = "GatherElements",
              .first_opset = 11,
              .cpu = gather_on_cpu<index_each_element>,
@@ -90,7 +93,8 @@ void register_gather(OpTable& table) {
              .exact = true,
              .may_fault = true,
              .indices = {1, bound_of_axis},
-             .cost = Cost::kSelects});
+             .cost = Cost::kSelects,
+             .rows = rows::gather_elements});
 }
 
 }  // namespace winnow

@@ -2,6 +2,7 @@
 
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/window.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/wide.h"
 
 namespace winnow {
@@ -120,14 +121,16 @@ void register_image_norm(OpTable& table) {
     table.add({.op = "BatchNormalization",
                .domain = domain,
                .cpu = batch_norm_cpu,
-               .channels_last = ChannelsLast::kInternalOp});
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = rows::image_norm});
     table.add({.op = "LRN",
                .domain = domain,
                .cpu = lrn_cpu,
-               .channels_last = ChannelsLast::kInternalOp});
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = rows::image_norm});
   }
-  table.add({.op = "InstanceNormalization", .cpu = instance_norm_cpu});
-  table.add({.op = "LpNormalization", .cpu = lp_norm_cpu});
+  table.add({.op = "InstanceNormalization", .cpu = instance_norm_cpu, .rows = rows::image_norm});
+  table.add({.op = "LpNormalization", .cpu = lp_norm_cpu, .rows = rows::along_axis});
 }
 
 }  // namespace winnow

@@ -6,6 +6,7 @@
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/matmul_plan.h"
 #include "backend/ops/nn/window.h"
+#include "backend/ops/rows/rules.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/cast.h"
 #include "cpu_kernels/reference/conv.h"
@@ -120,14 +121,26 @@ void qlinear_conv_cpu(CpuCall& call) {
 }  // namespace
 
 void register_integer_products(OpTable& table) {
-  table.add(
-      {.op = "MatMulInteger", .first_opset = 10, .cpu = matmul_integer_cpu, .cost = Cost::kHeavy});
-  table.add(
-      {.op = "ConvInteger", .first_opset = 10, .cpu = conv_integer_cpu, .cost = Cost::kHeavy});
-  table.add(
-      {.op = "QLinearMatMul", .first_opset = 10, .cpu = qlinear_matmul_cpu, .cost = Cost::kHeavy});
-  table.add(
-      {.op = "QLinearConv", .first_opset = 10, .cpu = qlinear_conv_cpu, .cost = Cost::kHeavy});
+  table.add({.op = "MatMulInteger",
+             .first_opset = 10,
+             .cpu = matmul_integer_cpu,
+             .cost = Cost::kHeavy,
+             .rows = rows::matmul_integer});
+  table.add({.op = "ConvInteger",
+             .first_opset = 10,
+             .cpu = conv_integer_cpu,
+             .cost = Cost::kHeavy,
+             .rows = rows::image});
+  table.add({.op = "QLinearMatMul",
+             .first_opset = 10,
+             .cpu = qlinear_matmul_cpu,
+             .cost = Cost::kHeavy,
+             .rows = rows::qlinear_matmul});
+  table.add({.op = "QLinearConv",
+             .first_opset = 10,
+             .cpu = qlinear_conv_cpu,
+             .cost = Cost::kHeavy,
+             .rows = rows::image});
 }
 
 }  // namespace winnow

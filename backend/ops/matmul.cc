@@ -4,6 +4,7 @@
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/einsum_plan.h"
 #include "backend/ops/nn/matmul_plan.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/cast.h"
 #include "cpu_kernels/reference/matmul.h"
 #include "cpu_kernels/reference/wide.h"
@@ -187,18 +188,21 @@ void register_matmul(OpTable& table) {
              .cpu = matmul_cpu,
              .cuda = on_cuda(matmul_cuda),
              .cuda_takes = is_usual_float,
-             .cost = Cost::kHeavy});
+             .cost = Cost::kHeavy,
+             .rows = rows::matmul});
   table.add({.op = "Gemm",
              .cpu = gemm_cpu,
              .cuda = on_cuda(gemm_cuda),
              .cuda_takes = is_usual_float,
-             .cost = Cost::kHeavy});
+             .cost = Cost::kHeavy,
+             .rows = rows::gemm});
   table.add({.op = "Einsum",
              .first_opset = 12,
              .cpu = einsum_cpu,
              .cuda = on_cuda(einsum_cuda),
              .cuda_takes = is_usual_float,
-             .cost = Cost::kHeavy});
+             .cost = Cost::kHeavy,
+             .rows = rows::einsum});
   table.add({.op = "Det", .first_opset = 11, .cpu = det_cpu});
 }
 

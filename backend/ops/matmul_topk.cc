@@ -6,6 +6,7 @@
 #include "backend/ops/matmul.h"
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/matmul_plan.h"
+#include "backend/ops/rows/rules.h"
 #include "backend/ops/topk.h"
 #include "cpu_kernels/reference/topk_merge.h"
 #include "cpu_kernels/reference/wide.h"
@@ -230,7 +231,8 @@ void register_matmul_topk(OpTable& table) {
              .cuda = on_cuda(matmul_topk_cuda),
              .host_inputs = {kK},
              .may_fault = true,
-             .cost = Cost::kSelects});
+             .cost = Cost::kSelects,
+             .rows = rows::matmul_top_k});
 }
 
 }  // namespace winnow

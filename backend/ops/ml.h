@@ -2,14 +2,19 @@
 #pragma once
 
 #include "backend/ops/op.h"
+#include "backend/ops/rows/rules.h"
 #include "core/function_ref.h"
 #include "cpu_kernels/reference/scores.h"
 
 namespace winnow {
 
-inline OpDef ml_op(std::string_view name, void (*cpu)(CpuCall&)) {
+inline OpDef ml_op(std::string_view name, void (*cpu)(CpuCall&), rows::Rule row_rule = nullptr) {
   constexpr int kNewestMlOpset = 5;
-  return {.op = name, .domain = "ai.onnx.ml", .last_opset = kNewestMlOpset, .cpu = cpu};
+  return {.op = name,
+          .domain = "ai.onnx.ml",
+          .last_opset = kNewestMlOpset,
+          .cpu = cpu,
+          .rows = row_rule};
 }
 
 // The first of these attributes that the node has, as a tensor. Each holds a tensor, a list or one

@@ -218,9 +218,9 @@ Tensor first_attribute(const Node& node, std::initializer_list<std::string_view>
 }
 
 void register_ml_encoders(OpTable& table) {
-  table.add(ml_op("LabelEncoder", label_encoder));
-  table.add(ml_op("CategoryMapper", category_mapper));
-  table.add(ml_op("OneHotEncoder", one_hot_encoder));
+  table.add(ml_op("LabelEncoder", label_encoder, rows::elementwise));
+  table.add(ml_op("CategoryMapper", category_mapper, rows::elementwise));
+  table.add(ml_op("OneHotEncoder", one_hot_encoder, rows::categories));
   table.add(ml_op("DictVectorizer", dict_vectorizer));
   table.add(ml_op("ZipMap", zip_map));
   table.add(ml_op("CastMap", cast_map));

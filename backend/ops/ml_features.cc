@@ -170,16 +170,16 @@ SampleShape sample_shape(const Tensor& x) {
 }
 
 void register_ml_features(OpTable& table) {
-  table.add(ml_op("Scaler", scaler));
-  table.add(ml_op("Binarizer", binarizer));
-  table.add(ml_op("Imputer", imputer));
-  table.add(ml_op("Normalizer", normalizer));
-  OpDef extractor = ml_op("ArrayFeatureExtractor", array_feature_extractor);
+  table.add(ml_op("Scaler", scaler, rows::samples));
+  table.add(ml_op("Binarizer", binarizer, rows::elementwise));
+  table.add(ml_op("Imputer", imputer, rows::samples));
+  table.add(ml_op("Normalizer", normalizer, rows::samples));
+  OpDef extractor = ml_op("ArrayFeatureExtractor", array_feature_extractor, rows::array_features);
   extractor.indices = {1, [](const Node&, std::span<const Extents> inputs) {
                          return inputs[0].empty() ? Extents{} : Extents{inputs[0].back()};
                        }};
   table.add(extractor);
-  table.add(ml_op("FeatureVectorizer", feature_vectorizer));
+  table.add(ml_op("FeatureVectorizer", feature_vectorizer, rows::samples));
 }
 
 }  // namespace winnow

@@ -198,10 +198,10 @@ int64_t score_two_classes(double second, bool is_probability, Scores scores) {
 }
 
 void register_ml_models(OpTable& table) {
-  table.add(ml_op("LinearRegressor", linear_regressor));
-  table.add(ml_op("LinearClassifier", linear_classifier));
-  table.add(ml_op("SVMRegressor", svm_regressor));
-  table.add(ml_op("SVMClassifier", svm_classifier));
+  table.add(ml_op("LinearRegressor", linear_regressor, rows::samples));
+  table.add(ml_op("LinearClassifier", linear_classifier, rows::samples));
+  table.add(ml_op("SVMRegressor", svm_regressor, rows::samples));
+  table.add(ml_op("SVMClassifier", svm_classifier, rows::samples));
 }
 
 }  // namespace winnow

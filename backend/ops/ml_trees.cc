@@ -259,9 +259,9 @@ void tree_classifier(CpuCall& call) {
 }  // namespace
 
 void register_ml_trees(OpTable& table) {
-  table.add(ml_op("TreeEnsemble", tree_ensemble));
-  table.add(ml_op("TreeEnsembleRegressor", tree_regressor));
-  table.add(ml_op("TreeEnsembleClassifier", tree_classifier));
+  table.add(ml_op("TreeEnsemble", tree_ensemble, rows::samples));
+  table.add(ml_op("TreeEnsembleRegressor", tree_regressor, rows::samples));
+  table.add(ml_op("TreeEnsembleClassifier", tree_classifier, rows::samples));
 }
 
 }  // namespace winnow

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/reduce.h"
 #include "cpu_kernels/tuned/normalize.h"
@@ -144,12 +145,13 @@ void layer_norm_cuda(CudaCall& call) {
 
 void register_normalize(OpTable& table) {
   for (const std::string_view op : {"Softmax", "LogSoftmax"})
-    table.add({.op = op, .cpu = softmax_cpu, .cuda = on_cuda(softmax_cuda)});
-  table.add({.op = "Hardmax", .cpu = hardmax_cpu, .exact = true});
+    table.add({.op = op, .cpu = softmax_cpu, .cuda = on_cuda(softmax_cuda), .rows = rows::softmax});
+  table.add({.op = "Hardmax", .cpu = hardmax_cpu, .exact = true, .rows = rows::softmax});
   table.add({.op = "LayerNormalization",
              .first_opset = 17,
              .cpu = layer_norm_cpu,
-             .cuda = on_cuda(layer_norm_cuda)});
+             .cuda = on_cuda(layer_norm_cuda),
+             .rows = rows::layer_norm});
 }
 
 }  // namespace winnow

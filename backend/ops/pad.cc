@@ -1,4 +1,5 @@
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
@@ -136,7 +137,8 @@ void register_pad(OpTable& table) {
              .cpu = pad_cpu,
              .cuda = on_cuda(pad_cuda),
              .host_inputs = {1, 3},
-             .exact = true});
+             .exact = true,
+             .rows = rows::pad});
 }
 
 }  // namespace winnow

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cuda_kernels/fusion/fusable.h"
@@ -194,12 +195,14 @@ void register_patterns(OpTable& table) {
              .cpu = constant_of_shape_cpu,
              .cuda = on_cuda(constant_of_shape_cuda),
              .host_inputs = {0},
-             .exact = true});
+             .exact = true,
+             .rows = rows::constant_of_shape});
   table.add({.op = "Range",
              .cpu = range_cpu,
              .cuda = on_cuda(range_cuda),
              .host_inputs = {0, 1, 2},
-             .exact = true});
+             .exact = true,
+             .rows = rows::range});
   table.add({.op = "EyeLike",
              .cpu = eye_like_cpu,
              .cuda = on_cuda(eye_like_cuda),
@@ -209,13 +212,15 @@ void register_patterns(OpTable& table) {
              .cpu = trilu_cpu,
              .cuda = on_cuda(trilu_cuda),
              .host_inputs = {1},
-             .exact = true});
+             .exact = true,
+             .rows = rows::trilu});
   table.add({.op = "OneHot",
              .cpu = one_hot_cpu,
              .cuda = on_cuda(one_hot_cuda),
              .host_inputs = {1},
              .exact = true,
-             .filters = true});
+             .filters = true,
+             .rows = rows::one_hot});
   table.add({.op = "ReverseSequence",
              .cpu = reverse_sequence_cpu,
              .cuda = on_cuda(reverse_sequence_cuda),

@@ -2,6 +2,7 @@
 
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/window.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/wide.h"
 
 namespace winnow {
@@ -80,22 +81,27 @@ void register_pool(OpTable& table) {
     table.add({.op = "MaxPool",
                .domain = domain,
                .cpu = pool_cpu<kMax, Reach::kWindow>,
-               .channels_last = ChannelsLast::kInternalOp});
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = rows::pool});
     table.add({.op = "AveragePool",
                .domain = domain,
                .cpu = pool_cpu<kAverage, Reach::kWindow>,
-               .channels_last = ChannelsLast::kInternalOp});
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = rows::pool});
     table.add({.op = "GlobalMaxPool",
                .domain = domain,
                .cpu = pool_cpu<kMax, Reach::kGlobal>,
-               .channels_last = ChannelsLast::kInternalOp});
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = rows::global_pool});
     table.add({.op = "GlobalAveragePool",
                .domain = domain,
                .cpu = pool_cpu<kAverage, Reach::kGlobal>,
-               .channels_last = ChannelsLast::kInternalOp});
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = rows::global_pool});
   }
-  table.add({.op = "LpPool", .cpu = pool_cpu<kNorm, Reach::kWindow>});
-  table.add({.op = "GlobalLpPool", .cpu = pool_cpu<kNorm, Reach::kGlobal>});
+  table.add({.op = "LpPool", .cpu = pool_cpu<kNorm, Reach::kWindow>, .rows = rows::pool});
+  table.add(
+      {.op = "GlobalLpPool", .cpu = pool_cpu<kNorm, Reach::kGlobal>, .rows = rows::global_pool});
   table.add({.op = "MaxUnpool", .first_opset = 9, .cpu = max_unpool_cpu, .host_inputs = {2}});
 }
 

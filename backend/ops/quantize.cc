@@ -2,6 +2,7 @@
 #include "cpu_kernels/reference/quantize.h"
 
 #include "backend/ops/formula.h"
+#include "backend/ops/rows/rules.h"
 #include "core/dispatch.h"
 
 namespace winnow {
@@ -126,12 +127,13 @@ void dynamic_quantize_cpu(CpuCall& call) {
 }  // namespace
 
 void register_quantize(OpTable& table) {
-  table.add({.op = "QuantizeLinear", .cpu = quantize_cpu, .exact = true});
+  table.add({.op = "QuantizeLinear", .cpu = quantize_cpu, .exact = true, .rows = rows::quantize});
   table.add({.op = "DequantizeLinear",
              .cpu = dequantize_cpu,
              .cuda = on_cuda(dequantize_cuda),
              .cuda_takes = is_scalar_type,
-             .exact = true});
+             .exact = true,
+             .rows = rows::quantize});
   table.add({.op = "DynamicQuantizeLinear", .cpu = dynamic_quantize_cpu});
 }
 

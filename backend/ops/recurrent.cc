@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/ops/nn/arguments.h"
+#include "backend/ops/rows/rules.h"
 #include "core/fault.h"
 #include "cpu_kernels/reference/wide.h"
 
@@ -174,13 +175,16 @@ void run_layer(CpuCall& call, Cell cell) {
 void register_recurrent(OpTable& table) {
   table.add({.op = "RNN",
              .cpu = [](CpuCall& call) { run_layer(call, Cell::kSimple); },
-             .cost = Cost::kHeavy});
+             .cost = Cost::kHeavy,
+             .rows = rows::recurrent});
   table.add({.op = "GRU",
              .cpu = [](CpuCall& call) { run_layer(call, Cell::kGru); },
-             .cost = Cost::kHeavy});
+             .cost = Cost::kHeavy,
+             .rows = rows::recurrent});
   table.add({.op = "LSTM",
              .cpu = [](CpuCall& call) { run_layer(call, Cell::kLstm); },
-             .cost = Cost::kHeavy});
+             .cost = Cost::kHeavy,
+             .rows = rows::recurrent});
 }
 
 }  // namespace winnow

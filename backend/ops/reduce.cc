@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "backend/ops/size_rules.h"
 #include "core/fault.h"
 #include "cpu_kernels/tuned/reduce.h"
@@ -113,6 +114,7 @@ void add(OpTable& table, std::string_view op, OpDef traits = {}) {
   traits.cpu = [](CpuCall& call) { reduce_cpu(call, kKind); };
   traits.cuda = on_cuda([](CudaCall& call) { reduce_cuda(call, kKind); });
   traits.host_inputs = {1};
+  traits.rows = gives_position(kKind) ? rows::arg_reduce : rows::reduce;
   table.add(traits);
 }
 

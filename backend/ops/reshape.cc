@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "cuda_kernels/launch.h"
 
 namespace winnow {
@@ -122,13 +123,14 @@ void reshape_cuda(CudaCall& call) {
 }
 
 template <ShapeRule kRule>
-OpDef reshape_op(std::string_view name) {
+OpDef reshape_op(std::string_view name, rows::Rule row_rule) {
   return {.op = name,
           .cpu = reshape_cpu<kRule>,
           .cuda = on_cuda(reshape_cuda<kRule>),
           .host_inputs = {1},
           .moved_inputs = {0},
-          .exact = true};
+          .exact = true,
+          .rows = row_rule};
 }
 
 void identity_cpu(CpuCall& call) { call.set_output(0, call.value(0)); }
@@ -162,15 +164,16 @@ Shape lengths_in(const OpCall& call, int input) {
 }
 
 void register_reshape(OpTable& table) {
-  table.add(reshape_op<plan_reshape>("Reshape"));
-  table.add(reshape_op<plan_flatten>("Flatten"));
-  table.add(reshape_op<plan_squeeze>("Squeeze"));
-  table.add(reshape_op<plan_unsqueeze>("Unsqueeze"));
+  table.add(reshape_op<plan_reshape>("Reshape", rows::reshape));
+  table.add(reshape_op<plan_flatten>("Flatten", rows::flatten));
+  table.add(reshape_op<plan_squeeze>("Squeeze", rows::squeeze));
+  table.add(reshape_op<plan_unsqueeze>("Unsqueeze", rows::unsqueeze));
   table.add({.op = "Identity",
              .cpu = identity_cpu,
              .cuda = on_cuda(reshape_cuda<plan_identity>),
              .moved_inputs = {0},
-             .exact = true});
+             .exact = true,
+             .rows = rows::elementwise});
 }
 
 }  // namespace winnow

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/ops/nn/arguments.h"
+#include "backend/ops/rows/rules.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/sampling.h"
 #include "cpu_kernels/reference/wide.h"
@@ -183,8 +184,10 @@ void register_resize(OpTable& table) {
   table.add({.op = "Resize",
              .cpu = resize_cpu,
              .host_inputs = {kRoi, kScales, kSizes},
-             .channels_last = ChannelsLast::kListsAxes});
-  table.add({.op = "GridSample", .first_opset = 16, .cpu = grid_sample_cpu});
+             .channels_last = ChannelsLast::kListsAxes,
+             .rows = rows::resize});
+  table.add(
+      {.op = "GridSample", .first_opset = 16, .cpu = grid_sample_cpu, .rows = rows::grid_sample});
 }
 
 }  // namespace winnow

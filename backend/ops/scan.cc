@@ -1,6 +1,7 @@
 // CumSum and CumProd.
 #include "cpu_kernels/reference/scan.h"
 #include "backend/ops/op.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/tuned/scan.h"
 #include "cuda_kernels/fusion/fusable.h"
 
@@ -43,8 +44,13 @@ void register_scan(OpTable& table) {
              .cpu = cumsum_cpu,
              .cuda = on_cuda(cumsum_cuda),
              .host_inputs = {1},
-             .cost = Cost::kSelects});
-  table.add({.op = "CumProd", .first_opset = 26, .cpu = cumprod_cpu, .host_inputs = {1}});
+             .cost = Cost::kSelects,
+             .rows = rows::scan});
+  table.add({.op = "CumProd",
+             .first_opset = 26,
+             .cpu = cumprod_cpu,
+             .host_inputs = {1},
+             .rows = rows::scan});
 }
 
 }  // namespace winnow

@@ -3,6 +3,7 @@
 
 #include "backend/ops/index_rules.h"
 #include "backend/ops/op.h"
+#include "backend/ops/rows/rules.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/scatter.h"
@@ -181,7 +182,8 @@ void register_scatter(OpTable& table) {
              .exact = true,
              .may_fault = true,
              .indices = {1, bound_of_axis},
-             .cost = Cost::kSelects});
+             .cost = Cost::kSelects,
+             .rows = rows::scatter_elements});
   table.add({.op = "TensorScatter",
              .first_opset = 24,
              .cpu = tensor_scatter_on_cpu,

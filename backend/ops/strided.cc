@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
 #include "cuda_kernels/fusion/fusable.h"
@@ -196,13 +197,14 @@ void run_views(Call& call) {
 }
 
 template <ViewRule kRule>
-OpDef view_op(std::string_view name) {
+OpDef view_op(std::string_view name, rows::Rule row_rule) {
   return {.op = name,
           .cpu = run_views<kRule, CpuCall>,
           .cuda = on_cuda(run_views<kRule, CudaCall>),
           .host_inputs = InputSet::from(1),
           .moved_inputs = {0},
-          .exact = true};
+          .exact = true,
+          .rows = row_rule};
 }
 
 }  // namespace
@@ -235,17 +237,17 @@ Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extent
 }
 
 void register_strided(OpTable& table) {
-  OpDef slice = view_op<plan_slice>("Slice");
+  OpDef slice = view_op<plan_slice>("Slice", rows::slice);
   slice.filters = true;
   table.add(slice);
-  OpDef split = view_op<plan_split>("Split");
+  OpDef split = view_op<plan_split>("Split", rows::split);
   split.channels_last = ChannelsLast::kCutsOnAxis;
   table.add(split);
-  table.add(view_op<plan_transpose>("Transpose"));
-  table.add(view_op<plan_expand>("Expand"));
-  table.add(view_op<plan_tile>("Tile"));
-  table.add(view_op<plan_depth_to_space>("DepthToSpace"));
-  table.add(view_op<plan_space_to_depth>("SpaceToDepth"));
+  table.add(view_op<plan_transpose>("Transpose", rows::transpose));
+  table.add(view_op<plan_expand>("Expand", rows::expand));
+  table.add(view_op<plan_tile>("Tile", rows::tile));
+  table.add(view_op<plan_depth_to_space>("DepthToSpace", rows::image));
+  table.add(view_op<plan_space_to_depth>("SpaceToDepth", rows::image));
 }
 
 }  // namespace winnow

@@ -1,5 +1,6 @@
 #include "backend/ops/topk.h"
 
+#include "backend/ops/rows/rules.h"
 #include "core/fault.h"
 #include "cpu_kernels/reference/topk.h"
 #include "cpu_kernels/tuned/topk.h"
@@ -63,7 +64,8 @@ void register_topk(OpTable& table) {
              .host_inputs = {1},
              .exact = true,
              .may_fault = true,
-             .cost = Cost::kSelects});
+             .cost = Cost::kSelects,
+             .rows = rows::top_k});
 }
 
 }  // namespace winnow

@@ -3,11 +3,10 @@
 #include "graph/passes/optimize.h"
 
 namespace winnow {
-namespace {
 
-std::optional<std::vector<Value>> fold(const Node& node, std::span<const Value> inputs,
-                                       int64_t max_bytes, const Registry& registry,
-                                       const CpuResources& cpu) {
+std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Value> inputs,
+                                            int64_t max_bytes, const Registry& registry,
+                                            const CpuResources& cpu) {
   Step step{.node = &node, .definition = &registry.resolve(node)};
   if (step.definition->random || step.definition->cpu == nullptr) return std::nullopt;
   std::vector<const Value*> arguments;
@@ -19,8 +18,6 @@ std::optional<std::vector<Value>> fold(const Node& node, std::span<const Value> 
     return std::nullopt;  // It may lie in a branch that no run takes.
   }
 }
-
-}  // namespace
 
 Model prepare_model(const ModelLoader& load, const SessionOptions& options,
                     const Registry& registry, const CpuResources& cpu) {
@@ -36,13 +33,14 @@ Model prepare_model(const ModelLoader& load, const SessionOptions& options,
                       .overridable = overridable,
                       .limits = options.limits,
                       .map_weights = options.map_weights});
-  optimize(
-      model,
-      {.evaluate = [&](const Node& node, std::span<const Value> inputs,
-                       int64_t max_bytes) { return fold(node, inputs, max_bytes, registry, cpu); },
-       .is_random = [&](const Node& node) { return registry.resolve(node).random; },
-       .channels_last = [&](const Node& node) { return registry.resolve(node).channels_last; },
-       .rewrite = options.rewrites});
+  optimize(model,
+           {.evaluate =
+                [&](const Node& node, std::span<const Value> inputs, int64_t max_bytes) {
+                  return fold_node(node, inputs, max_bytes, registry, cpu);
+                },
+            .is_random = [&](const Node& node) { return registry.resolve(node).random; },
+            .channels_last = [&](const Node& node) { return registry.resolve(node).channels_last; },
+            .rewrite = options.rewrites});
   return model;
 }
 

@@ -10,6 +10,11 @@ namespace winnow {
 
 using ModelLoader = std::function<Model(const LoadOptions&)>;
 
+// Runs a node on the CPU. Nothing, if it is random, fails or allocates more than `max_bytes`.
+std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Value> inputs,
+                                            int64_t max_bytes, const Registry& registry,
+                                            const CpuResources& cpu);
+
 // Loads and optimises.
 Model prepare_model(const ModelLoader& load, const SessionOptions& options,
                     const Registry& registry, const CpuResources& cpu);

@@ -1,5 +1,6 @@
 """Runs several requests as one, where a model has a batch axis."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -11,25 +12,34 @@ Values: TypeAlias = Mapping[str, Any]
 
 
 def find_batch_axis(session: winnow.InferenceSession, name: str | None = None) -> str | None:
-    """The name of the first axis of every input and output, if requests can be joined along it.
+    """The name of the inputs' first axis, if the graph proves that requests can be joined along it.
 
-    A shared axis need not hold independent rows, so without `name` it must have "batch" in its own.
+    With `name`, the caller vouches that the rows along that axis are independent.
     """
-    inputs, outputs = session.get_inputs(), session.get_outputs()
-    ports = inputs + outputs
-    first = {port.shape[0] if port.shape else None for port in ports}
-    axis = first.pop() if inputs and len(first) == 1 else None
+    inputs = session.get_inputs()
+    batching = session.analyze_batching()
+    if batching and inputs and name in (None, inputs[0].shape[0]):
+        return str(inputs[0].shape[0] or "first")
+    if name is None:
+        logging.getLogger("winnow").warning("requests run one by one: %s", batching.reason)
+        return None
+    _expect_declared_axis(inputs, session.get_outputs(), name)
+    logging.getLogger("winnow").warning("requests may change each other: %s", batching.reason)
+    return name
+
+
+def _expect_declared_axis(
+    inputs: list[winnow.NodeArg], outputs: list[winnow.NodeArg], name: str
+) -> None:
     fed_axes = {length for port in inputs for length in port.shape[1:]} - {None}
     # Any other free axis of an output may depend on the other requests, as padding does.
-    usable = (
-        isinstance(axis, str)
-        and axis not in fed_axes
+    if not (
+        all(port.shape[:1] == [name] for port in inputs + outputs)
+        and name not in fed_axes
         and all(isinstance(n, int) or n in fed_axes for port in outputs for n in port.shape[1:])
-    )
-    if name is not None and not (usable and axis == name):
-        shapes = ", ".join(f"{port.name} {port.shape}" for port in ports)
+    ):
+        shapes = ", ".join(f"{port.name} {port.shape}" for port in inputs + outputs)
         raise winnow.InvalidArgument(f"requests cannot be joined along '{name}': {shapes}")
-    return str(axis) if usable and (name is not None or "batch" in str(axis).lower()) else None
 
 
 def run_one(session: winnow.InferenceSession, feeds: Values) -> Values:
@@ -41,9 +51,10 @@ def run_batch(
     session: winnow.InferenceSession, requests: Sequence[Values]
 ) -> list[Values | Exception]:
     """Gives each request its outputs or its own error. Those that are alike share a run."""
+    inputs = session.get_inputs()
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for position, feeds in enumerate(requests):
-        groups[_layout(feeds) or position].append(position)
+        groups[_layout(inputs, feeds) or position].append(position)
     results: dict[int, Values | Exception] = {}
     for positions in groups.values():
         outcomes = _run_alike(session, [requests[position] for position in positions])
@@ -51,8 +62,10 @@ def run_batch(
     return [results[position] for position in range(len(requests))]
 
 
-def _layout(feeds: Values) -> Hashable | None:
+def _layout(inputs: Sequence[winnow.NodeArg], feeds: Values) -> Hashable | None:
     """What requests must share to be joined, or None for one that has to run alone."""
+    if feeds.keys() != {port.name for port in inputs}:
+        return None
     if not all(isinstance(value, list | np.ndarray) for value in feeds.values()):
         return None
     try:
@@ -61,6 +74,12 @@ def _layout(feeds: Values) -> Hashable | None:
         return None
     if () in shapes.values() or len({shape[0] for shape in shapes.values()}) != 1:
         return None
+    # What the proof of independence assumes.
+    named: dict[int | str, int] = {}
+    for port in inputs:
+        for axis, length in zip(port.shape, shapes[port.name], strict=False):
+            if length == 0 or (axis is not None and named.setdefault(axis, length) != length):
+                return None
     return frozenset(
         (name, shape[1:], str(getattr(feeds[name], "dtype", list)))
         for name, shape in shapes.items()

@@ -89,8 +89,8 @@ class Model:
             threads=max(1, int(resources.get("CPU", 1))),
             device_memory=self._pool_limit,
         )
-        axis = find_batch_axis(self._session, settings.batch_axis)
-        self._batch_axis = axis if settings.max_batch_size > 1 else None
+        batches = settings.max_batch_size > 1
+        self._batch_axis = find_batch_axis(self._session, settings.batch_axis) if batches else None
         self._run_batch.set_max_batch_size(settings.max_batch_size)
         self._run_batch.set_batch_wait_timeout_s(settings.batch_wait_s)
         self._largest_batch = 0

@@ -12,6 +12,7 @@
 #include "python/bindings/run_control.h"
 #include "python/bindings/runtime.h"
 #include "python/bindings/values.h"
+#include "winnow/batching.h"
 
 namespace winnow::python {
 namespace {
@@ -309,6 +310,13 @@ void bind_session(nb::module_& module) {
            "control"_a.none())
       .def("plan", &Self::plan)
       .def("trim", &Self::trim)
+      .def("analyze_batching",
+           [](const Self& self) {
+             const Batching batching = without_gil([&] { return analyze_batching(self.session); });
+             const Error cause = batching.obstacle.value_or(InvalidModel(""));
+             return nb::make_tuple(batching.rows_are_independent(), readable(cause.what()),
+                                   readable(cause.node()));
+           })
       .def("warm_up",
            [](const Self& self, const std::map<std::string, Extents>& shapes, int concurrency,
               const nb::dict& values) {

@@ -14,6 +14,7 @@ from ._errors import (
     InvalidType,
     LimitExceeded,
     MissingDependency,
+    NotShareable,
     ResourceExhausted,
 )
 from ._native import CudaTensor, PendingRun, RunOptions, gpu_count
@@ -22,11 +23,12 @@ from ._options import GpuPool, PoolStats, SessionOptions
 from ._plan import Plan, PlannedLaunch, PlannedNode, PlannedSegment, PlannedTransfer
 from ._ports import NodeArg
 from ._recipes import Recipe, RecipeParameter, attach, recipes
-from ._session import InferenceSession, MemoryStats, plan
+from ._session import Batching, InferenceSession, MemoryStats, plan
 
 __version__ = _native.version
 
 __all__ = [
+    "Batching",
     "Cancelled",
     "CudaTensor",
     "DeviceError",
@@ -44,6 +46,7 @@ __all__ = [
     "MemoryStats",
     "MissingDependency",
     "NodeArg",
+    "NotShareable",
     "OnnxModel",
     "PendingRun",
     "Plan",

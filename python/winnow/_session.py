@@ -18,6 +18,17 @@ class MemoryStats(NamedTuple):
     device: PoolStats
 
 
+class Batching(NamedTuple):
+    """True where rows are independent. Otherwise it has why, and the node at fault if any."""
+
+    rows_are_independent: bool
+    reason: str
+    node: str
+
+    def __bool__(self) -> bool:
+        return self.rows_are_independent
+
+
 # The two calls of each request catch for themselves, since a wrapper costs as much as a small run.
 @own_errors_in_methods(but=("run", "enqueue"))
 class InferenceSession:
@@ -132,6 +143,13 @@ class InferenceSession:
         unfed = [port for port in self._inputs if port.name not in feeds]
         feeds |= stand_in_feeds(unfed, shapes or {})
         return plan_from_tuples(*self._session.plan(feeds, device or ""))
+
+    def analyze_batching(self) -> Batching:
+        """Whether the graph proves that requests can be joined along their first axis.
+
+        It may cost about as much as one run on the CPU, so call it once.
+        """
+        return Batching(*self._session.analyze_batching())
 
     def memory(self) -> MemoryStats:
         used, cached, device = self._session.memory()

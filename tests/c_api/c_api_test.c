@@ -154,6 +154,17 @@ static void structs_of_other_versions_work(void) {
   winnow_session_release(session);
 }
 
+static void batching_names_the_node_that_mixes_rows(void) {
+  winnow_session* session =
+      load(MODEL("g (float[n, 4] x) => (y) { y = Softmax(x) }"), (winnow_session_options){0});
+  OK(winnow_session_check_batching(session, &error));
+  winnow_session_release(session);
+  session =
+      load(MODEL("g (float[n] x) => (y) { [across] y = Softmax(x) }"), (winnow_session_options){0});
+  FAILS(winnow_session_check_batching(session, &error), WINNOW_INVALID_MODEL, "across");
+  winnow_session_release(session);
+}
+
 static void count_loads(void* count, winnow_log_level level, const char* message) {
   *(int*)count += level == WINNOW_LOG_INFO && strstr(message, "loaded") != NULL;
 }
@@ -448,6 +459,7 @@ int main(void) {
   errors_name_their_cause();
   structs_of_other_versions_work();
   options_take_effect();
+  batching_names_the_node_that_mixes_rows();
   warm_up_keeps_memory_within_the_limit();
   warm_up_takes_values_and_nothing_has_gone_unseen();
   a_flag_or_a_timeout_ends_a_run();

@@ -35,12 +35,11 @@ def negation(shape, output_shape):
     [
         ("[batch_size, 3]", "[batch_size, 3]", "batch_size"),
         ("[Batch, n]", "[Batch, n]", "Batch"),
-        ("[rows, 3]", "[rows, 3]", None),
+        ("[rows, 3]", "[rows, 3]", "rows"),
+        ("[?, 3]", "[?, 3]", "first"),
         ("[1, 3]", "[1, 3]", None),
         ("", "", None),
-        ("[batch, 3]", "[kept, 3]", None),
-        ("[batch, n]", "[batch, longest]", None),
-        ("[batch, ?]", "[batch, ?]", None),
+        ("[batch, n]", "[kept, longest]", "batch"),
         ("[batch, batch]", "[batch, batch]", None),
     ],
 )
@@ -48,10 +47,31 @@ def test_which_models_have_a_batch_axis(shape, output_shape, axis):
     assert find_batch_axis(negation(shape, output_shape)) == axis
 
 
-def test_a_batch_axis_can_be_named():
-    assert find_batch_axis(negation("[rows, 3]", "[rows, 3]"), "rows") == "rows"
-    with pytest.raises(winnow.InvalidArgument, match=r"along 'rows'.*kept"):
-        find_batch_axis(negation("[rows, 3]", "[kept, 3]"), "rows")
+def quantizing(output_shape):
+    return load(f"""g (float[batch, 3] x) => (float{output_shape} y) {{
+        [scale] q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z) }}""")
+
+
+def test_a_model_that_mixes_rows_is_not_batched_and_the_log_says_why(caplog):
+    assert find_batch_axis(quantizing("[batch, 3]")) is None
+    assert "'scale' (DynamicQuantizeLinear)" in caplog.text
+
+
+def test_a_batch_axis_can_be_vouched_for():
+    assert find_batch_axis(quantizing("[batch, 3]"), "batch") == "batch"
+    with pytest.raises(winnow.InvalidArgument, match=r"along 'batch'.*kept"):
+        find_batch_axis(quantizing("[kept, 3]"), "batch")
+
+
+def test_requests_that_the_proof_does_not_cover_run_alone():
+    session = load("""g (float[batch, n] a, float[batch, n] b, float[m] w) => (y)
+        <float[1] w = {1}> { s = Add(a, b)  y = Mul(s, w) }""")
+    assert find_batch_axis(session) == "batch"
+    with_weight = [{"a": [[1]], "b": [[1]], "w": [w]} for w in (2, 3)]
+    uneven = [{"a": [[1, 2]], "b": [[b]]} for b in (0, 10)]
+    results = run_batch(session, with_weight + uneven)
+    assert [result["y"].tolist() for result in results] == [[[4]], [[6]], [[1, 2]], [[11, 12]]]
+    assert session.runs == 4
 
 
 def test_requests_that_are_alike_share_a_run():
@@ -60,7 +80,7 @@ def test_requests_that_are_alike_share_a_run():
     results = run_batch(session, [{"ids": each} for each in ids])
     found = [result["found"].tolist() for result in results]
     assert found == [[[10, 11]], [[12]], [[12, 12], [11, 10]], [], [[11]]]
-    assert session.runs == 2
+    assert session.runs == 3
 
 
 @pytest.mark.parametrize(
