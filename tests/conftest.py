@@ -3,7 +3,6 @@
 import os
 
 import pytest
-
 from programs import BIN, NOT_FOR_CI
 
 # The kernels that tests compile stay in the build tree, and out of the user's cache.

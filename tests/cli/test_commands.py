@@ -1,7 +1,7 @@
 """The contracts of run and test, and what all commands share: help, exit codes and bad input."""
 
-import re
 import os
+import re
 import resource
 import shlex
 import signal

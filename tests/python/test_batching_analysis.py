@@ -200,7 +200,8 @@ def test_rows_stay_apart(body):
         f"{NUMBERS}  i = Add(r, one)  [bad] y = Gather(x, i)",
         f"{NUMBERS}  f = Reshape(x, minus)  [bad] y = Gather(f, r)",
         f"{NUMBERS}  [bad] y = Gather<axis = 1>(x, r)",
-        f"{NUMBERS}  i = Unsqueeze(r, i1)  z = Sub(j, j)  [bad] t = Concat<axis = 1>(z, i)  y = GatherND(x, t)",
+        f"{NUMBERS}  i = Unsqueeze(r, i1)  z = Sub(j, j)"
+        "  [bad] t = Concat<axis = 1>(z, i)  y = GatherND(x, t)",
         f"{NUMBERS}  {BY_OFFSETS.replace('Range(zero, three', 'Range(zero, four')}",
         f"{BATCH}  [bad] c = Equal(B, i1)  y = Where(c, x, v)",
         "m = ReduceMax<keepdims = 0>(x, i1)  [bad] i = NonZero(m)  y = Transpose(i)",
@@ -229,7 +230,8 @@ def test_an_old_softmax_takes_every_axis_from_its_own_on():
         ("g (float[n, 3] x) => (float[n, 3] y) { y = Transpose(x) }", "output 'y'"),
         ("g (float[n, 3] x) => (int64[n] y) { y = Shape(x) }", "output 'y'"),
         (
-            "g (float[n] x) => (y) <int64 a = {0}, int64 b = {1}> { n = Size(x) y = Range(a, n, b) }",
+            "g (float[n] x) => (y) <int64 a = {0}, int64 b = {1}>"
+            "{ n = Size(x) y = Range(a, n, b) }",
             "rows' numbers",
         ),
     ],
@@ -242,7 +244,7 @@ def test_a_port_without_the_batchs_axis_is_named(graph, words):
 # Each step is called within its own trip of the loop.
 # ruff: noqa: B023
 def random_model(dice):
-    """Built along an example of 5 rows. No other length is a multiple of 5, which marks the rows."""
+    """Built along an example of 5 rows, so that a multiple of 5 marks the batch's axis."""
     graph = winnow.GraphBuilder(18)
     x = graph.input("x", np.float32, ["batch", 2, dice.choice([FREE_LENGTH, "length"])])
     values = [(x, np.zeros((5, 2, FREE_LENGTH)))]
