@@ -163,18 +163,14 @@ class Attention {
     return scores;
   }
 
-  // A query that sees no key gets zeros.
   ValueId softmax(ValueId scores) {
     const DType precision =
         dtype_from_code(node_.integer("softmax_precision", static_cast<int64_t>(type_)));
     scores = add_.cast(scores, precision);
-    ValueId shares = add_.add("Softmax", precision, {scores});
-    if (has(kMask) || has(kKeyCounts)) {
-      const ValueId peak = binary(add_, "ReduceMax", scores, add_.list({-1}));
-      const ValueId sees_none = compare(add_, "Equal", peak, real(add_, kHidden, precision));
-      shares = where(add_, sees_none, real(add_, 0, precision), shares);
-    }
-    return add_.cast(shares, type_);
+    const bool may_hide_all = has(kMask) || has(kKeyCounts);
+    return add_.cast(
+        may_hide_all ? softmax_or_zeros(add_, scores) : add_.add("Softmax", precision, {scores}),
+        type_);
   }
 
   const Node& node_;
@@ -183,6 +179,13 @@ class Attention {
 };
 
 }  // namespace
+
+ValueId softmax_or_zeros(Builder& add, ValueId scores) {
+  const DType type = add.element(scores);
+  const ValueId peak = binary(add, "ReduceMax", scores, add.list({-1}));
+  const ValueId sees_none = compare(add, "Equal", peak, real(add, kHidden, type));
+  return where(add, sees_none, real(add, 0, type), add.add("Softmax", type, {scores}));
+}
 
 void expand_attention(const Node& node, Builder& add) { Attention(node, add).expand(); }
 

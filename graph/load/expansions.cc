@@ -9,6 +9,8 @@ namespace {
 
 using namespace formulas;
 
+DType wide_type_for(DType type) { return type == DType::kFloat64 ? type : DType::kFloat32; }
+
 ValueId slice_last_axis(Builder& add, ValueId x, ValueId start, ValueId end, int64_t step = 1) {
   return add.add("Slice", add.element(x), {x, start, end, add.list({-1}), add.list({step})});
 }
@@ -106,7 +108,7 @@ void affine_grid(const Node& node, Builder& add) {
   const ValueId reach =
       binary(add, "Max", binary(add, "Sub", sides, scalar(add, node.flag("align_corners"))),
              scalar(add, 1));
-  const DType wide = add.element(theta) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  const DType wide = wide_type_for(add.element(theta));
   const ValueId places = binary(add, "Div", add.cast(offset, wide), add.cast(reach, wide));
   const ValueId homogeneous =
       add.add("Pad", wide, {places, add.list({0, 0, 0, 1}), add.cast(scalar(add, 1), wide)});
@@ -117,17 +119,52 @@ void affine_grid(const Node& node, Builder& add) {
   add.define(node.outputs[0], "CastLike", {grid, theta});
 }
 
-// ONNX's own body takes only floats, and its difference of two means can fall below zero.
+ValueId centered(Builder& add, ValueId x, ValueId axes) {
+  return binary(add, "Sub", x, binary(add, "ReduceMean", x, axes));
+}
+
+// ONNX's bodies take the difference of two means instead, which can overflow or fall below zero.
+ValueId variance(Builder& add, ValueId deviations, ValueId axes) {
+  return binary(add, "ReduceMean", binary(add, "Mul", deviations, deviations), axes);
+}
+
 void mean_variance_normalization(const Node& node, Builder& add) {
-  const DType wide =
-      add.element(node.inputs[0]) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  const ValueId x = add.cast(node.inputs[0], wide), axes = add.list(node.integers("axes"));
-  const ValueId centered = binary(add, "Sub", x, binary(add, "ReduceMean", x, axes));
-  const ValueId variance = binary(add, "ReduceMean", binary(add, "Mul", centered, centered), axes);
-  const ValueId deviation =
-      binary(add, "Add", add.add("Sqrt", wide, {variance}), real(add, 1e-9, wide));
-  add.define(node.outputs[0], "CastLike",
-             {binary(add, "Div", centered, deviation), node.inputs[0]});
+  const DType wide = wide_type_for(add.element(node.inputs[0]));
+  const ValueId axes = add.list(node.integers("axes"));
+  // Twice, since the epsilon is too small to hide the rounding of a constant line's mean.
+  const ValueId x = centered(add, centered(add, add.cast(node.inputs[0], wide), axes), axes);
+  const ValueId spread =
+      binary(add, "Add", add.add("Sqrt", wide, {variance(add, x, axes)}), real(add, 1e-9, wide));
+  add.define(node.outputs[0], "CastLike", {binary(add, "Div", x, spread), node.inputs[0]});
+}
+
+void group_normalization(const Node& node, Builder& add) {
+  constexpr int kFirstWithChannelScales = 21;
+  const ValueId given = node.inputs[0];
+  const bool asks_for_double =
+      node.integer("stash_type", 1) == static_cast<int64_t>(DType::kFloat64);
+  const DType wide = asks_for_double ? DType::kFloat64 : wide_type_for(add.element(given));
+
+  // [batch, groups, channels of a group, the rest]
+  const ValueId groups = add.list({node.integer("num_groups")});
+  const ValueId members = binary(add, "Div", lengths(add, given, 1, 2), groups);
+  const ValueId rest = add.add("ReduceProd", DType::kInt64, {lengths(add, given, 2, kToTheEnd)});
+  const ValueId grouped = add.reshape(
+      add.cast(given, wide), add.concat({lengths(add, given, 0, 1), groups, members, rest}));
+  const ValueId axes = add.list({2, 3}), x = centered(add, grouped, axes);
+  const ValueId spread =
+      add.add("Sqrt", wide,
+              {binary(add, "Add", variance(add, x, axes), real(add, node.real("epsilon"), wide))});
+
+  const ValueId one = add.list({1});
+  const ValueId shape =
+      add.concat({groups, node.opset < kFirstWithChannelScales ? one : members, one});
+  const auto parameter = [&](int input) {
+    return add.reshape(add.cast(node.inputs[input], wide), shape);
+  };
+  const ValueId y = binary(
+      add, "Add", binary(add, "Mul", binary(add, "Div", x, spread), parameter(1)), parameter(2));
+  add.define(node.outputs[0], "CastLike", {add.reshape(y, add.shape_of(given)), given});
 }
 
 }  // namespace
@@ -137,6 +174,8 @@ bool expand_without_body(const Node& node, Builder& add) {
     expand_attention(node, add);
   } else if (is_op(node, "MeanVarianceNormalization")) {
     mean_variance_normalization(node, add);
+  } else if (is_op(node, "GroupNormalization")) {
+    group_normalization(node, add);
   } else if (is_op(node, "RotaryEmbedding")) {
     rotary_embedding(node, add);
   } else if (is_op(node, "CausalConvWithState")) {

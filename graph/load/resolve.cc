@@ -7,6 +7,7 @@
 
 #include "core/errors.h"
 #include "graph/edit.h"
+#include "graph/load/attention.h"
 #include "graph/load/bodies.h"
 #include "graph/load/expansions.h"
 #include "graph/load/functions.h"
@@ -308,6 +309,14 @@ class Resolver {
     const Rule* rule = find_rule(node);
     if (!schema && Schema::newest(node.domain, node.op) && !(rule && rule->predates_schema))
       throw unsupported(node);
+    // ONNX's body would give NaN for a query that score_mod hides every key from.
+    if (frame.is_schemas && frame.call->node.op == "FlexAttention" && is_op(node, "Softmax")) {
+      std::vector<Node> added;
+      Builder builder(model_, added, node);
+      builder.define(node.outputs[0], "Identity", {softmax_or_zeros(builder, node.inputs[0])});
+      for (Node& each : added) place_rewritten(std::move(each), false, graph);
+      return;
+    }
     if (rule == nullptr) return place(std::move(call), schema, graph);
     if (!call.bodies.empty()) throw error<InvalidModel>("it takes no graph attribute");
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from programs import DEVICES
-from saved_model import SavedModel, assert_same, floats, ints
+from saved_model import SavedModel, assert_same, floats, ints, with_imports
 
 Q, K, V = floats(2, 4, 3, 8), floats(2, 2, 5, 8, seed=1), floats(2, 2, 5, 6, seed=2)
 KEY, QUERY = np.arange(5), np.arange(3)[:, None]
@@ -69,3 +69,13 @@ def test_heads_may_be_joined_or_apart_after_a_past(tmp_path, device):
     y = attend(hiding(KEY <= QUERY + 2))
     assert_same(step.run(*new, *past, device=device), [y, K, V], 1e-5)
     assert_same(step.run(*map(joined, new), *past, device=device), [joined(y), K, V], 1e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_flex_attention_gives_zeros_where_every_key_is_hidden(tmp_path, device):
+    graph = """g (float[] q, float[] k, float[] v, float[3, 5] bias) => (y) {
+        y = ai.onnx.preview.FlexAttention(q, k, v)
+            <score_mod = m (float[b, h, l, s] x) => (float[b, h, l, s] z) { z = Add(x, bias) }> }"""
+    flex = SavedModel(tmp_path, with_imports(graph, {"": 26, "ai.onnx.preview": 1}))
+    bias = hiding(KEY < QUERY).astype(np.float32)
+    assert_same(flex.run(Q, K, V, bias, device=device), [attend(bias)], 1e-5)

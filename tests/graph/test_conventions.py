@@ -51,6 +51,23 @@ def test_mean_variance_normalization_far_from_zero(tmp_path, device, opset, elem
     assert_same(SavedModel(tmp_path, graph, opset).run(x, device=device), [expected], 1e-6)
 
 
+def test_mean_variance_normalization_of_a_constant_is_zero(tmp_path):
+    graph = "g (float[m, n] x) => (y) { y = MeanVarianceNormalization<axes = [1]>(x) }"
+    x = np.repeat(floats(20, 1) * 1000, 7, 1)
+    assert_same(SavedModel(tmp_path, graph).run(x), [np.zeros_like(x)])
+
+
+@on_each_device
+@pytest.mark.parametrize(("opset", "scale"), [(18, [2, 3]), (21, [2, 2, 3, 3])])
+@pytest.mark.parametrize(("element", "dtype"), [("float16", np.float16), ("float", np.float32)])
+def test_group_normalization_far_from_zero(tmp_path, device, opset, scale, element, dtype):
+    graph = f"g ({element}[1, 4, 2] x) => (y) {{ y = GroupNormalization<num_groups = 2>(x, s, s) }}"
+    model = SavedModel(tmp_path, graph, opset, s=np.array(scale, dtype))
+    x = np.array([[[8192, 8200], [8200, 8192], [1000.1, 1000.1], [1000.1, 1000.1]]], dtype)
+    expected = np.array([[[0, 4], [4, 0], [3, 3], [3, 3]]], dtype)
+    assert_same(model.run(x, device=device), [expected], 1e-5)
+
+
 @on_each_device
 def test_squeeze_takes_an_axis_that_is_named_twice(tmp_path, device):
     graph = "g (float[1, 3, 1] x) => (y) <int64[3] axes = {2, -1, 2}> { y = Squeeze(x, axes) }"
