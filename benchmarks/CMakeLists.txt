@@ -26,7 +26,9 @@ set_source_files_properties(run_overhead.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 add_custom_target(bench_programs DEPENDS winnow_benchmarks)
 if(WINNOW_HAS_CUDA)
+  add_library(winnow_hollow_cuda MODULE hollow_cuda.cc)
+  target_include_directories(winnow_hollow_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   # It is slow to compile, and of use only on a GPU.
   add_library(winnow_cub_peer MODULE EXCLUDE_FROM_ALL cub_peer.cu)
-  add_dependencies(bench_programs winnow_cub_peer gpusim)
+  add_dependencies(bench_programs winnow_cub_peer winnow_hollow_cuda gpusim)
 endif()

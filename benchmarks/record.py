@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from driver import native, report, targets
-from driver.compare import PeerResult, Row
+from driver.compare import Row
 
 FOLDER = Path(__file__).resolve().parent
 PAGE = FOLDER.parent / "docs/performance.md"
@@ -30,10 +30,7 @@ def run(output: Path, *arguments: str) -> Path:
 
 def compare(output: Path, *arguments: str) -> tuple[str, list[Row]]:
     results = json.loads((run(output, "--device=cpu", *arguments) / "results.json").read_text())
-    rows = [
-        Row(**row | {"peers": {name: PeerResult(**peer) for name, peer in row["peers"].items()}})
-        for row in results["rows"]
-    ]
+    rows = [Row.of(row) for row in results["rows"]]
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     return f"{results['hardware'].rpartition(',')[0]}; {versions}", rows
 
@@ -95,6 +92,11 @@ def call_tables(_: Path) -> dict[str, str]:
     }
 
 
+def host_tables(_: Path) -> dict[str, str]:
+    gpusim = [native.programs_folder() / "gpusim", "--no-checks", "--"]
+    return {"gpu-host-times": printed_by(*gpusim, sys.executable, FOLDER / "host_times.py")}
+
+
 def gpu_tables(output: Path) -> dict[str, str]:
     return {path.stem: path.read_text() for path in run(output, "counts", "--sass").glob("gpu-*")}
 
@@ -116,6 +118,7 @@ def main() -> None:
         "models": [model_tables],
         "calls": [call_tables],
         "counts": [gpu_tables],
+        "host": [host_tables],
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -1,6 +1,7 @@
 """Measures one workload: winnow, each peer and the floor."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ class PeerResult:
     speedup: float  # winnow's over this peer, with both on the same clock.
     weaker: bool
     by_host: bool
+    latency: float | None = None
 
 
 @dataclass
@@ -28,6 +30,13 @@ class Row:
     floor: float
     peers: dict[str, PeerResult] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)  # Peers that failed, with the reason.
+    latency: float | None = None  # On a GPU: from the call until the card is idle.
+
+    @staticmethod
+    def of(fields: dict[str, Any]) -> "Row":
+        """The inverse of dataclasses.asdict."""
+        peers = {name: PeerResult(**peer) for name, peer in fields["peers"].items()}
+        return Row(**fields | {"peers": peers})
 
     def best_peer(self) -> tuple[str, PeerResult] | None:
         """The fastest of those that give the same guarantees."""
@@ -65,7 +74,12 @@ def _checked_calls(
 
 
 def measure(name: str, spec: str, peers: dict[str, Peer], setting: Setting, timer: Timer) -> Row:
-    workload = native.Workload(spec)
+    return measure_workload(name, native.Workload(spec), peers, setting, timer)
+
+
+def measure_workload(
+    name: str, workload: native.Workload, peers: dict[str, Peer], setting: Setting, timer: Timer
+) -> Row:
     runner = native.Runner(workload, "cuda" if setting.gpu else "cpu", setting.threads)
     runner.check()
     calls, dropped = _checked_calls(workload, peers)
@@ -76,15 +90,17 @@ def measure(name: str, spec: str, peers: dict[str, Peer], setting: Setting, time
         entrants["launch"] = Entrant(native.harness().bind("card_launch_nothing"))
     for peer, call in calls.items():
         entrants[peer] = Entrant(call.run, by_host=setting.gpu and call.own_stream)
-    if any(entrant.by_host for entrant in entrants.values()):
-        entrants["winnow by host"] = Entrant(runner.run, by_host=True)
+    for each in ["winnow", *calls] if setting.gpu else []:
+        if not entrants[each].by_host:
+            entrants[f"{each} by host"] = Entrant(entrants[each].work, by_host=True)
     times = timer.medians(entrants)
 
     floor = max(times["copy"], times.get("launch", 0))
     row = Row(name, workload.family, workload.parameters, compulsory, times["winnow"], floor)
-    row.dropped = dropped
+    row.dropped, row.latency = dropped, times.get("winnow by host")
     for peer, call in calls.items():
         by_host = entrants[peer].by_host
         speedup = times[peer] / times["winnow by host" if by_host else "winnow"]
-        row.peers[peer] = PeerResult(times[peer], speedup, call.weaker, by_host)
+        latency = times[peer] if by_host else times.get(f"{peer} by host")
+        row.peers[peer] = PeerResult(times[peer], speedup, call.weaker, by_host, latency)
     return row

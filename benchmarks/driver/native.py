@@ -155,6 +155,9 @@ class Runner(_Owner):
         self.run = harness().bind("runner_run", self.handle)
         self.check = harness().bind("runner_check", self.handle)
 
+    def repeat(self, runs: int) -> None:
+        harness().bind("runner_repeat", self.handle, runs)()
+
     def device_name(self) -> str:
         return _text("runner_device_name", self.handle)
 

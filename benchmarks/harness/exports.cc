@@ -114,6 +114,12 @@ const char* runner_run(Handle* runner) {
   return guarded([&] { object<Runner>(runner).run(); });
 }
 
+const char* runner_repeat(Handle* runner, int64_t runs) {
+  return guarded([&] {
+    for (int64_t run = 0; run < runs; ++run) object<Runner>(runner).run();
+  });
+}
+
 const char* runner_check(Handle* runner) {
   return guarded([&] { object<Runner>(runner).check(); });
 }

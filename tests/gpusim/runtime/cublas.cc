@@ -20,6 +20,8 @@ struct Blas {
   bool allows_tf32 = false;
 };
 
+bool skips_products = false;
+
 Handles<cublasHandle_t, Blas>& handles() { return immortal<Handles<cublasHandle_t, Blas>>(); }
 
 void expect(bool condition, cublasStatus_t otherwise = CUBLAS_STATUS_INVALID_VALUE) {
@@ -243,6 +245,9 @@ Matrix stored(const void* data, cudaDataType type, cublasOperation_t operation, 
 
 }  // namespace
 
+// For timing the host, of whose time computing a product is no part.
+GPUSIM_EXPORT void gpusimSkipProducts(bool skip) { skips_products = skip; }
+
 GPUSIM_EXPORT cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   return blas_api(__func__, [&] {
     expect(handle != nullptr);
@@ -315,6 +320,7 @@ GPUSIM_EXPORT cublasStatus_t cublasGemmStridedBatchedEx(
     const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta, void* c,
     cudaDataType c_type, int ldc, long long c_stride, int batches, cublasComputeType_t compute,
     cublasGemmAlgo_t algorithm) {
+  if (skips_products) return CUBLAS_STATUS_SUCCESS;
   return blas_api("cublasGemm", [&] {
     Gemm gemm{.name = "cublasGemm",
               .a = stored(a, a_type, op_a, m, k, lda, a_stride),
