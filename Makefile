@@ -3,8 +3,10 @@ DEPS ?= $(CURDIR)/.deps
 JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
 FUZZ_SECONDS ?= 1200
+MAX_BUNDLE_BYTES ?= 40000000
 
 ENV := $(DEPS)/env
+BUNDLE_ENV := $(DEPS)/bundle
 LINT_ENV := $(DEPS)/lint
 RAY_ENV := $(DEPS)/ray
 SANITIZE_ENV := $(DEPS)/sanitize
@@ -84,12 +86,14 @@ fuzz: $(ENV)/.installed $(SANITIZE_ENV)/.installed
 	    -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=30 || exit; \
 	done
 
-gpu-bundle: $(ENV)/.installed | prerequisites
-	$(CONFIGURE) --preset bundle
-	$(CMAKE) --build build-bundle -j $(JOBS) --target gpu_bundle
+gpu-bundle: $(ENV)/.installed $(BUNDLE_ENV)/.installed | prerequisites
+	$(CONFIGURE) --preset default -DWINNOW_BUNDLED_PYTHON="$(BUNDLE_ENV)/bin/python"
+	$(CMAKE) --build build -j $(JOBS) --target gpu_bundle
 	rm -rf dist/gpu-bundle
-	$(CMAKE) --install build-bundle --component gpu-bundle --strip --prefix dist/gpu-bundle
-	du -sh dist/gpu-bundle
+	$(CMAKE) --install build --component gpu-bundle --strip --prefix "$(CURDIR)/dist/gpu-bundle"
+	$(CMAKE) -E chdir dist $(CMAKE) -E tar cJf gpu-bundle.tar.xz gpu-bundle
+	wc -c dist/gpu-bundle.tar.xz
+	test $$(wc -c <dist/gpu-bundle.tar.xz) -le $(MAX_BUNDLE_BYTES)
 
 configure: $(ENV)/.installed | prerequisites
 	$(CONFIGURE) --preset default
@@ -99,6 +103,10 @@ prerequisites:
 
 $(ENV)/.installed: environment.yml | prerequisites
 	micromamba create --yes --quiet --prefix "$(ENV)" --file $<
+	touch "$@"
+
+$(BUNDLE_ENV)/.installed: environment-bundle.yml | prerequisites
+	micromamba create --yes --quiet --prefix "$(BUNDLE_ENV)" --file $<
 	touch "$@"
 
 $(LINT_ENV)/.installed: environment-lint.yml | prerequisites

@@ -23,6 +23,29 @@ target_link_libraries(winnow_python PRIVATE winnow Python::NumPy dlpack::dlpack 
   $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
 winnow_precompile(winnow_python nanobind/nanobind.h fmt/format.h winnow/session.h)
 
+# The GPU bundle's extension may be for another Python than the build's. nanobind's CMake serves
+# just one, so that extension compiles nanobind as a source of its own.
+set(WINNOW_BUNDLED_PYTHON "" CACHE FILEPATH "The Python that the GPU bundle is for")
+set(WINNOW_BUNDLED_EXTENSION winnow_python PARENT_SCOPE)
+if(EXISTS "${WINNOW_BUNDLED_PYTHON}")
+  execute_process(COMMAND ${WINNOW_BUNDLED_PYTHON} -c
+    "import sysconfig as s; print(s.get_path('include'), s.get_config_var('EXT_SUFFIX'), sep=';', end='')"
+    OUTPUT_VARIABLE answer COMMAND_ERROR_IS_FATAL ANY)
+  list(POP_FRONT answer headers suffix)
+  add_library(winnow_bundled_python MODULE EXCLUDE_FROM_ALL ${sources} ${NB_DIR}/src/nb_combined.cpp)
+  set_target_properties(winnow_bundled_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX ${suffix})
+  target_include_directories(winnow_bundled_python PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(winnow_bundled_python SYSTEM PRIVATE
+    ${headers} ${NB_DIR}/include ${NB_DIR}/ext/robin_map/include ${Python_NumPy_INCLUDE_DIRS})
+  target_compile_definitions(winnow_bundled_python PRIVATE NB_DOMAIN=winnow NB_COMPACT_ASSERTIONS)
+  target_compile_options(winnow_bundled_python PRIVATE -Os -fno-strict-aliasing)
+  target_link_libraries(winnow_bundled_python PRIVATE winnow dlpack::dlpack fmt::fmt
+    $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
+  winnow_precompile(winnow_bundled_python nanobind/nanobind.h fmt/format.h winnow/session.h)
+  set_source_files_properties(${NB_DIR}/src/nb_combined.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  set(WINNOW_BUNDLED_EXTENSION winnow_bundled_python PARENT_SCOPE)
+endif()
+
 if(WINNOW_ORT)
   file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)
   add_dependencies(winnow_python winnow_ort)

@@ -66,6 +66,7 @@ file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE
 list(FILTER python_tests EXCLUDE REGEX "^(gpusim|pretrained)/")
 if(NOT WINNOW_PYTHON)
   list(FILTER python_tests EXCLUDE REGEX "^(python|packages|integrations)/")
+  list(REMOVE_ITEM python_tests benchmarks/test_card.py)
 endif()
 if(NOT WINNOW_ORT)
   list(REMOVE_ITEM python_tests integrations/test_ort.py)

@@ -292,7 +292,8 @@ def test_a_full_card_is_an_error_and_the_session_goes_on():
 
 def test_nodes_that_winnow_cannot_load_stay_with_onnx_runtime():
     rank = 40  # Past winnow's limit.
-    model = parse_model(f"""g (float[3] x, int64[1] ids) => (float[1] y, float[{"1, " * (rank - 1)}1] z) {{
+    ones = ", ".join("1" * rank)
+    model = parse_model(f"""g (float[3] x, int64[1] ids) => (float[1] y, float[{ones}] z) {{
         y = Gather(x, ids)
         z = Add(y, deep) }}""")
     model.graph.initializer.append(numpy_helper.from_array(np.ones([1] * rank, np.float32), "deep"))

@@ -82,8 +82,8 @@ def forked():
     run = session.enqueue({"x": x})
     if (child := os.fork()) == 0:
         for attempt in (
-            lambda: session.run(None, {"x": X}),  # noqa: F821
-            lambda: session.enqueue({"x": x}),  # noqa: F821
+            lambda: session.run(None, {"x": X}),
+            lambda: session.enqueue({"x": x}),
             run.wait,
             x.numpy,
             lambda: winnow.InferenceSession(PRODUCT, "auto"),

@@ -1,0 +1,1 @@
+"""The stages of check_card.py."""
