@@ -22,7 +22,7 @@ namespace winnow {
 enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning };
 
 struct SessionOptions {
-  // "cpu", "cuda", "cuda:N", or "auto": the GPU for large regions where there is one.
+  // "cpu", "cuda", "cuda:N", or "auto": the GPU if any, but not for small regions of exact ops.
   std::string device = "auto";
 
   // For CPU kernels, the calling thread included. 0: one for each core that the process may use.
@@ -45,17 +45,12 @@ struct SessionOptions {
   // The library never prints. This may be called from any thread that uses the session.
   std::function<void(LogLevel, std::string_view message)> log;
 
-  // The folder that keeps compiled kernels for later processes; "" keeps none. Unset, it is
-  // $WINNOW_KERNEL_CACHE, or else winnow/kernels in the user's cache folder.
-  std::optional<std::string> kernel_cache;
-
   // Switches for comparing and debugging.
   bool reference_kernels = false;  // Plain loops rather than the tuned CPU kernels.
   bool rewrites = true;            // Passes beyond constant folding.
   bool fusion = true;
   bool cuda_graphs = true;
   bool separate_buffers = false;  // One allocation for each buffer, so that tools see overruns.
-  std::string dump_kernels;       // A folder to write the source of each generated kernel to.
 
   // Overrides of the tuning table, by name.
   std::map<std::string, std::int64_t> tuning;
@@ -63,6 +58,12 @@ struct SessionOptions {
   // Maps external weights rather than reading them, so that processes share their memory. Their
   // file must then stay as it is: a write changes answers, and truncation ends the process.
   bool map_weights = false;
+
+  // The folder that keeps compiled kernels for later processes; "" keeps none. Unset, it is
+  // $WINNOW_KERNEL_CACHE, or else winnow/kernels in the user's cache folder.
+  std::optional<std::string> kernel_cache;
+
+  std::string dump_kernels;  // A folder to write the source of each generated kernel to.
 };
 
 struct RunStats {
