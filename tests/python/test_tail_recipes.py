@@ -326,8 +326,8 @@ def test_an_ambiguous_layout_is_refused(sides):
 
 
 def test_images_without_detections_may_lie_between_others():
-    head = yolo_head("v8", 5, 24, 3)
-    head[[0, 2, 4], 4:] = 0
+    head = yolo_head("v8", 9, 24, 3)
+    head[[0, 2, 3, 8], 4:] = 0
 
     def meaning(head):
         return combined_nms(*yolo_decode(head, "v8"), np.float32)

@@ -136,26 +136,29 @@ struct ImageRows {
 };
 
 ImageRows group_by_image(const Survivors& kept, const Expr& like) {
-  // A few images each rank all the survivors, which saves the launches of finding their own.
-  constexpr int64_t kFewImages = 8;
-  const int64_t known_batch = known_length(like, 0);
-  if (known_batch == 1) return {unsqueeze(kept.scores, 0), 0};
-  if (known_batch > 1 && known_batch <= kFewImages)
-    return {where(equal(unsqueeze(iota(length(like, 0)), 1), kept.images), kept.scores, -kInfinity),
-            0};
+  // For a few images, a masked copy of all the rows for each takes the fewest launches.
+  constexpr int64_t kMostMaskedCopies = 8;
+  const int64_t known = known_length(like, 0);
+  if (known == 1) return {unsqueeze(kept.scores, 0), 0};
+  const Expr batch = length(like, 0);
+  if (known >= 0 && known <= kMostMaskedCopies)
+    return {where(equal(unsqueeze(iota(batch), 1), kept.images), kept.scores, -kInfinity), 0};
 
-  const Expr batch = length(like, 0), total = length(kept.images, 0), positions = iota(total);
-  // A row that follows another of its image writes past the batch, to a place of its own.
-  const Expr is_first = kept.images > slice(concat({{-1}, kept.images}, 0), 0, 0, total);
-  const Expr places = where(is_first, kept.images, positions + batch);
-  const Expr table = apply("ScatterElements", {filled({batch + total}, 0), places, positions});
+  // Where the image changes, the position is one's end and the next one's start. The table has the
+  // starts and then the ends, each with a spare place for all other positions.
+  const Expr total = length(kept.images, 0), spare = unsqueeze(batch, 0);
+  const Expr before = concat({spare, kept.images}, 0), after = concat({kept.images, spare}, 0);
+  const Expr is_inside = equal(before, after), positions = iota(total + 1);
+  const Expr places =
+      concat({where(is_inside, batch, after), where(is_inside, batch, before) + (batch + 1)}, 0);
+  const Expr table = apply("ScatterElements",
+                           {filled({batch * 2 + 2}, 0), places, concat({positions, positions}, 0)});
   const Expr starts = unsqueeze(slice(table, 0, 0, batch), 1);
+  const Expr ends = unsqueeze(slice(table, 0, batch + 1, -1), 1);
 
-  // A window may run on into other images, or into one row that is added at the end.
-  const Expr window = minimum(starts + iota(minimum(kept.most_per_image, total)), total);
-  const Expr is_its_own =
-      equal(gather(concat({kept.images, {-1}}, 0), window), unsqueeze(iota(batch), 1));
-  return {where(is_its_own, gather(concat({kept.scores, {0}}, 0), window), -kInfinity), starts};
+  const Expr window = starts + iota(minimum(kept.most_per_image, total));
+  const Expr is_its_own = window < ends;
+  return {where(is_its_own, gather(kept.scores, where(is_its_own, window, 0)), -kInfinity), starts};
 }
 
 NamedExprs detect(Arguments& in, const Candidates& candidates, const Expr& like) {
@@ -206,8 +209,7 @@ bool has_v5_layout(const Arguments& in, const Expr& head) {
   if (is_evident(third, second, true)) return true;
   if (is_evident(second, third, false)) return false;
   throw invalid(
-      "the layout of a head of {} is not evident, as either axis could count boxes; "
-      "give the layout as v5 or v8",
+      "either axis could count boxes, so the layout of a head of {} is not evident; give v5 or v8",
       to_string(head.type()));
 }
 
