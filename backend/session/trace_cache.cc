@@ -68,7 +68,9 @@ int64_t bytes_of(const TraceStep& step) {
                           for (const Value& value : guard.expected) bytes += bytes_of(value);
                         },
                         [&](const std::shared_ptr<const GpuStep>& work) {
-                          bytes += work->schedule->constant_bytes + std::ssize(work->schedule->segment.buffers) * int64_t{sizeof(BufferSpec)} +
+                          bytes += work->schedule->constant_bytes +
+                                   std::ssize(work->schedule->segment.buffers) *
+                                       int64_t{sizeof(BufferSpec)} +
                                    work->schedule->launch_count * kBytesPerRecord;
                         },
                         [](const Release&) {}},
@@ -108,7 +110,8 @@ void write_exit_key(const Trace& trace, std::size_t step, const Guard& found, st
 }
 
 TraceCache::TraceCache(int64_t host_limit)
-    : traces_(kMaxTraces, budget(kMaxTraceBytes, host_limit)), programs_(kMaxClasses, budget(kMaxProgramBytes, host_limit)) {}
+    : traces_(kMaxTraces, budget(kMaxTraceBytes, host_limit)),
+      programs_(kMaxClasses, budget(kMaxProgramBytes, host_limit)) {}
 
 void TraceCache::add_trace(std::string key, std::vector<TraceStep> steps) {
   int64_t bytes = 0;

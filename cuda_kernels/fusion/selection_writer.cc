@@ -15,7 +15,9 @@ class SelectionWriter {
   template <typename Key>
   LaunchBounds write(const TopKPlan& plan, const TopKLayout& layout) {
     const std::string_view key = word_type(sizeof(Key));
-    const Expression rows = define_rows(0, key, fmt::format("StoredRows<{}>", key));
+    const Expression rows = define_rows(
+        0, key,
+        fmt::format("StoredRows<{}, {}>", key, kStoredTileBytesBeforeTail / 4 / sizeof(Key)));
     const Expression sizes = dims({plan.outer, plan.length, plan.inner, plan.k, plan.requested});
     const auto [order, element_bytes, index_bits] =
         entry_format<Key>(plan.type, plan.largest, plan.length.capacity());
@@ -44,7 +46,7 @@ class SelectionWriter {
       text_.line("topk_in_warps({});", fmt::join(arguments, ", "));
       return {kWarpRowThreads, 1};
     }
-    text_.line("topk_in_blocks({});", fmt::join(arguments, ", "));
+    text_.line("topk_in_blocks<true>({});", fmt::join(arguments, ", "));
     return {kMaxSelectThreads, sizeof(Key) == sizeof(uint32_t) ? 2 : 1};
   }
 

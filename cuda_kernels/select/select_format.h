@@ -7,8 +7,10 @@ namespace winnow {
 
 inline constexpr int kMaxSelectThreads = 512;
 
-// A block's thread reads this many bytes of keys at a time, or computes this many keys.
+// A block's thread reads this many bytes of keys at a time, or computes this many keys. A tail
+// leaves fewer registers for them.
 inline constexpr int kStoredTileBytes = 64;
+inline constexpr int kStoredTileBytesBeforeTail = 32;
 inline constexpr int kComputedTileSize = 4;
 
 // For TopK of rows that stay in a warp's registers.

@@ -51,7 +51,8 @@ TopKLayout topk_layout(const TopKPlan& plan, SelectionExtras extras, const Recor
     return {TopKLayout::Regime::kSort, transposes};
 
   // A few rows are done soonest by many threads, and many rows by few barriers.
-  const int64_t stored_tile_size = kStoredTileBytes / key_bytes;
+  const int64_t stored_tile_size =
+      (extras.has_tail ? kStoredTileBytesBeforeTail : kStoredTileBytes) / key_bytes;
   const bool is_few = rows < recorder.tuning("topk_busy_blocks");
   const int64_t wanted = ceil_div(length, is_few ? kComputedTileSize : stored_tile_size);
   const int threads = topk_threads(

@@ -40,7 +40,7 @@ struct TopKLayout {
   int32_t queue_capacity = 0;  // In entries, in kBlocks.
 };
 
-// The regime does not depend on `extras`, and a tail does not change `segments`.
+// The regime does not depend on `extras`, and no layout has more segments than one that computes.
 TopKLayout topk_layout(const TopKPlan& plan, SelectionExtras extras, const Recorder& recorder);
 
 // The most threads that a TopK block may have, or fewer if only `wanted` have work.

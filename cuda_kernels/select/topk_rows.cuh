@@ -145,7 +145,7 @@ __device__ void offer_finalists(const EntryOf<Key>* finalists, uint32_t k, uint3
 }
 
 // Up to `most_segments` blocks share a row's tiles. The last to finish merges their results.
-template <typename Key, typename Rows>
+template <bool kIsGenerated = false, typename Key, typename Rows>
 __device__ void topk_in_blocks(const TopKProblem<Key>& problem, const Rows& x,
                                uint32_t most_segments, int capacity, EntryOf<Key>* finalists,
                                ArrivalCounter* arrivals, void* values, int64_t* indices,
@@ -175,8 +175,12 @@ __device__ void topk_in_blocks(const TopKProblem<Key>& problem, const Rows& x,
     offer_finalists(finalists, row.k, segments, selector);
     selector.finish();
   }
-  for (int rank = threadIdx.x; rank < row.k; rank += blockDim.x)
-    row.write(rank, queue[rank], values, indices);
+
+  // Write the results. A generated kernel works out their place again, to have held fewer
+  // registers.
+  const auto out = kIsGenerated ? TopKRow<Key, Rows>(problem, run, x, row_index) : row;
+  for (int rank = threadIdx.x; rank < out.k; rank += blockDim.x)
+    out.write(rank, queue[rank], values, indices);
 }
 
 }  // namespace winnow
