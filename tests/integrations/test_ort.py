@@ -54,4 +54,4 @@ def test_beside_the_cpu_provider(tmp_path, stream):
     upload, download = ["MatMul", "MemcpyFromHost", "winnow"], ["MemcpyToHost"]
     assert ran == upload + download + upload
     assert (counts["device_copies"], counts["device_allocations"]) == (0, 0)
-    assert counts["graph_launches"] == 2
+    assert (counts["launches"], counts["graph_launches"]) == (2, 0)  # One kernel for each region.
