@@ -82,6 +82,13 @@ class Scheduler {
            std::ranges::none_of(graph_.nodes[id].producers, [&](int p) { return is_inlined(p); });
   }
 
+  // A fill or range of 64-bit elements, which generated code writes as fast as a tuned kernel does.
+  bool is_wide_fill(int id) const {
+    const auto& inputs = facts(id).inputs;
+    return (inputs.empty() || (facts(id).is_view && inputs[0].repeats)) &&
+           dtype_size(graph_.nodes[id].task->form->type) >= int{sizeof(uint64_t)};
+  }
+
   void finish(const std::vector<int>& targets) {
     mark_needed(targets);
     candidates_.insert(waiting_[fixed_done_].begin(), waiting_[fixed_done_].end());
@@ -185,7 +192,7 @@ class Scheduler {
     for (const int id : std::exchange(wanted_, {})) {
       if (facts(id).is_selection) {
         selection = id;
-      } else if (facts(id).is_large && stands_alone(id)) {
+      } else if (facts(id).is_large && stands_alone(id) && !is_wide_fill(id)) {
         emit({id});
       } else if (is_open(id)) {
         together.insert(id);

@@ -93,3 +93,12 @@ def test_runs_under_the_simulator(name, tmp_path):
 
     feeds = {f"x{n}": array for n, array in enumerate(arrays)}
     assert_outputs(read_outputs(tmp_path), winnow.InferenceSession(model, "cpu").run(None, feeds))
+
+
+def test_a_plan_writes_out_the_source_of_its_kernels(tmp_path):
+    write, arrays = RUNS["sample"]
+    feeds = {f"x{n}": array for n, array in enumerate(arrays)}
+    model = build(write, 17, arrays, True)
+    winnow.plan(model, feeds, device="cuda", dump_kernels=tmp_path / "new", kernel_cache="")
+    (source,) = (tmp_path / "new").iterdir()
+    assert "topk_in_blocks" in source.read_text()
