@@ -53,7 +53,7 @@ add_executable(gpusim launcher.cc)
 add_dependencies(gpusim gpusim_cudart)
 
 add_executable(gpusim_tests tests/cublas_test.cc tests/devices_test.cc tests/graphs_test.cc
-  tests/instructions_test.cc tests/kernels_test.cu)
+  tests/global_races_test.cu tests/instructions_test.cc tests/kernels_test.cu)
 target_link_libraries(gpusim_tests PRIVATE CUDA::cudart CUDA::cublas GTest::gtest_main)
 target_compile_options(gpusim_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set_target_properties(gpusim_tests PROPERTIES WINNOW_COMPRESS ON)  # So that both forms are read.

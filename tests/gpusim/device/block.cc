@@ -20,6 +20,7 @@ void Block::start(uint64_t index) {
   std::fill(shared.begin(), shared.end(), std::byte{kGarbageByte});
   shared_written.assign({0, shared.size()}, false);
   if (races) races->order_block();
+  if (grid.races) order.start(index, warps_.size());
   barriers_ = {};
   live_warps_ = warps_.size();
   for (Warp& warp : warps_) warp.start();
@@ -80,6 +81,7 @@ void Block::release_if_complete(Barrier& barrier) {
   } else if (races) {
     races->order_warps(barrier.arrived, barrier.waiting);
   }
+  if (grid.races) order.pass_barrier();
   for_lanes(barrier.waiting, [&](unsigned index) { warps_[index].leave_barrier(); });
   barrier = {};
 }

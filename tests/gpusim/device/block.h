@@ -48,6 +48,7 @@ class Block {
   std::vector<std::byte> shared;
   ByteSet shared_written;
   std::optional<SharedRaces> races;  // Absent where there is nothing to check.
+  BlockOrder order;                  // For the grid's check of global memory.
 
  private:
   void release_if_complete(Barrier& barrier);

@@ -96,7 +96,9 @@ Grid::Grid(const Program& program, const Launch& launch)
       launch(launch),
       checks(options().checks),
       last_allocation(program.code.size()),
-      random_state_(options().seed) {}
+      random_state_(options().seed) {
+  if (checks && launch.grid.volume() > 1) races.emplace();
+}
 
 void Grid::run() {
   std::fenv_t callers;  // It may flush subnormals or round another way.

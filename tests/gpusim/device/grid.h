@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
+#include "tests/gpusim/checks/global_races.h"
 #include "tests/gpusim/counters.h"
 #include "tests/gpusim/device/program.h"
 
@@ -42,6 +44,7 @@ class Grid {
   const Program& program;
   const Launch& launch;
   const bool checks;
+  std::optional<GlobalRaces> races;  // Absent where there is nothing to check.
   Counters counters{.launches = 1};
   std::vector<Allocation*> last_allocation;  // Per instruction: it mostly hits the same again.
 

@@ -85,6 +85,8 @@ enum class Flow : uint8_t {
   kByHandler,  // Memory accesses and collectives see to it themselves.
 };
 
+enum MemoryOrder : uint8_t { kRelaxed, kAcquire, kRelease, kAcquireRelease };
+
 struct Instruction {
   Handler run = nullptr;
   Slot guard = kNoSlot;
@@ -94,9 +96,12 @@ struct Instruction {
   uint32_t mode = 0;   // The handler's own constant: a branch target, a variant.
   int64_t offset = 0;  // Added to an address.
   Flow flow = Flow::kAllSources;
-  uint8_t access_bytes = 0;    // Per lane, a whole vector.
-  bool shared = false;         // The address is an offset into shared memory.
-  bool strong = false;         // Atomic, volatile, or with a memory order.
+  uint8_t access_bytes = 0;  // Per lane, a whole vector.
+  bool shared = false;       // The address is an offset into shared memory.
+  bool strong = false;       // Atomic, volatile, or with a memory order.
+  bool block_scope = false;  // It is strong only within its block.
+  bool read_only = false;    // A load through the non-coherent cache.
+  MemoryOrder order = kRelaxed;
   Handler complete = nullptr;  // A collective's second half, run once all its lanes have arrived.
   const char* source = nullptr;
 };

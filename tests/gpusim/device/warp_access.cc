@@ -188,6 +188,9 @@ void WarpAccess::record_footprint() const {
 }
 
 void WarpAccess::check_races(LaneMask changed) const {
+  if (std::optional<GlobalRaces>& global = warp_.block.grid.races; global && space_ == kGlobal) {
+    global->access(warp_, instruction_, lanes_, base_, offsets_, access_, changed);
+  }
   std::optional<SharedRaces>& races = warp_.block.races;
   if (!races) return;
   if (space_ == kShared) races->access(warp_, instruction_, lanes_, offsets_, access_, changed);

@@ -65,12 +65,18 @@ void decode_call(Decoder& d) {
                 name + 1 < d.operand_count() ? d.operand(name + 1).items : none);
 }
 
-// Memory is sequentially consistent here, so a fence matters only to the race checker.
+// Memory is sequentially consistent here, so a fence matters only to the race checkers.
 void decode_fence(Decoder& d) {
-  d.ignore({"sc", "acq", "release", "cta", "gl", "gpu", "sys", "cluster"});
-  emit_control(d, [](Warp& warp, const Instruction&, LaneMask) {
+  MemoryOrder order = d.accept("acquire")   ? kAcquire
+                      : d.accept("release") ? kRelease
+                                            : kAcquireRelease;
+  if (d.choose({"cta", "cluster"}) >= 0) order = kRelaxed;
+  d.ignore({"sc", "acq_rel", "gl", "gpu", "sys"});
+  const Handler run = [](Warp& warp, const Instruction& instruction, LaneMask) {
     if (warp.block.races) warp.block.races->release(warp.index);
-  });
+    if (warp.block.grid.races) warp.block.grid.races->fence(warp, instruction.order);
+  };
+  d.emit(run, kNoSlot, {}).order = order;
 }
 
 void decode_nanosleep(Decoder& d) {

@@ -175,17 +175,19 @@ bool accept_shared(Decoder& d) { return d.choose({"shared", "shared::cta"}) >= 0
 struct Qualifiers {
   bool shared = false;
   bool strong = false;
+  MemoryOrder order = kRelaxed;
 };
 
 Qualifiers parse_qualifiers(Decoder& d) {
-  if (d.choose({"release", "acq_rel"}) >= 0) {
+  const auto order = MemoryOrder(1 + d.choose({"acquire", "release", "acq_rel"}));
+  if ((order & kRelease) != 0) {
     const Handler release = [](Warp& warp, const Instruction&, LaneMask) {
       if (warp.block.races) warp.block.races->release(warp.index);
     };
     d.emit(release, kNoSlot, {});
-    return {accept_shared(d), true};
   }
-  return {accept_shared(d), d.choose({"volatile", "relaxed", "acquire", "cv"}) >= 0};
+  const bool strong = order != kRelaxed || d.choose({"volatile", "relaxed", "cv"}) >= 0;
+  return {accept_shared(d), strong, order};
 }
 
 void ignore_hints(Decoder& d) {
@@ -200,6 +202,7 @@ Instruction& emit_access(Decoder& d, Handler run, const ptx::Operand& address,
   if (address.kind != ptx::Operand::kAddress || results.size() > 4 || values.size() > 4) {
     d.unsupported("this kind of operand");
   }
+  const bool block_scope = d.choose({"cta", "cluster"}) >= 0, read_only = d.accept("nc");
   ignore_hints(d);
   Instruction& instruction = d.emit(run, kNoSlot, {d.slot(address.items[0])});
   std::copy(results.begin(), results.end(), instruction.results.begin());
@@ -208,6 +211,9 @@ Instruction& emit_access(Decoder& d, Handler run, const ptx::Operand& address,
   instruction.access_bytes = element_bytes * std::max(results.size(), values.size());
   instruction.shared = qualifiers.shared;
   instruction.strong = qualifiers.strong;
+  instruction.block_scope = block_scope;
+  instruction.read_only = read_only;
+  instruction.order = qualifiers.order;
   instruction.flow = Flow::kByHandler;
   return instruction;
 }
@@ -240,7 +246,8 @@ void decode_atomic(Decoder& d) {
   const int kind =
       d.require({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
   const size_t address = d.opcode() == "atom" ? 1 : 0;
-  const Qualifiers qualifiers{parse_qualifiers(d).shared, true};
+  Qualifiers qualifiers = parse_qualifiers(d);
+  qualifiers.strong = true;
   const std::vector<Slot> results = address == 1 ? d.slots(0) : std::vector<Slot>{};
   const std::vector<Slot> values = d.slots(address + 1, type);
   const Slot replacement = kind == kCompareAndSwap ? d.slot(address + 2, type) : kNoSlot;

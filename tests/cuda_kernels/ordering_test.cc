@@ -1,0 +1,65 @@
+// Each kernel whose blocks pass data to one another needs its releases and its acquires. gpusim
+// drops one kind, and must then report a race.
+#include "tests/gpusim/drop_order.h"
+#include "tests/gpusim/protocol.h"
+#include "tests/support/harness.h"
+
+namespace winnow::test {
+namespace {
+
+Tensor values(Extents extents) {
+  return random_whole(DType::kFloat32, std::move(extents), -99, 99);
+}
+
+void expect_needs_ordering(const std::string& kernel, const Op& op,
+                           const std::vector<Tensor>& inputs) {
+  if (!gpusim::active()) GTEST_SKIP() << "only gpusim sees races";
+  EXPECT_TRUE(devices_agree(op, inputs));
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  for (const bool drops_acquires : {false, true}) {
+    const auto run_weakened = [&] {
+      unsetenv(gpusim::kJournalVariable);  // Or the launcher would fail the whole test program.
+      gpusim::drop_order(drops_acquires, !drops_acquires);
+      run(Target::kCuda, op, inputs);
+    };
+    EXPECT_EXIT(run_weakened(), testing::ExitedWithCode(gpusim::kFaultStatus),
+                kernel + ".*global memory race");
+  }
+}
+
+TEST(Ordering, ReduceMergesItsSegments) {
+  expect_needs_ordering("reduce_lines", {"ReduceSum"}, {values({20000})});
+}
+
+TEST(Ordering, NonZeroScansItsTiles) {
+  expect_needs_ordering("nonzero_mark",
+                        {.name = "NonZero", .tuning = {{"nonzero_one_block_elements", 0}}},
+                        {values({9000})});
+}
+
+TEST(Ordering, CumSumClearsItsLookBack) {
+  expect_needs_ordering("cumsum_tiles", {"CumSum"}, {values({17000}), scalar(0)});
+}
+
+TEST(Ordering, RadixSortClearsItsHistograms) {
+  expect_needs_ordering("sort_by_digit", {"Unique"}, {random_bits(DType::kUint8, {4000})});
+}
+
+TEST(Ordering, TopKMergesItsSegments) {
+  expect_needs_ordering("topk_", {"TopK", "", 2}, {values({20000}), list({5})});
+}
+
+TEST(Ordering, TopKNarrowsItsRangeFromPassToPass) {
+  const Op op{.name = "TopK",
+              .outputs = 2,
+              .tuning = {{"topk_max_block_k", 0}, {"topk_max_unselected_length", 0}}};
+  expect_needs_ordering("topk_radix_select", op, {values({5000}), list({100})});
+}
+
+TEST(Ordering, NmsClearsWhereItsListsEnd) {
+  expect_needs_ordering("nms_", {"NonMaxSuppression"},
+                        {values({1, 20, 4}), values({1, 3, 20}), list({5})});
+}
+
+}  // namespace
+}  // namespace winnow::test
