@@ -22,6 +22,8 @@ constexpr TuningEntry kTable[] = {
      "The most updates for the one-launch scatter, in which each block reads every index"},
     {"scatter_max_owned_ordered_updates", 16384, "The same, where the alternative is a sort"},
     {"scatter_max_owned_copy_bytes", 8 << 20, "The most data that this scatter also copies"},
+    {"scatter_max_bucketed_updates", 1 << 20,
+     "The most updates of narrow rows that are sorted on chip, a hash bucket for each block"},
     {"scatter_max_tile_rows", 48 << 10, "The most rows whose winners one block keeps on chip"},
     {"scatter_max_tile_scan", 32 << 10, "The most indices that any such block may read"},
     {"scatter_tile_scan_ratio", 4, "Or it may read this many for each row that it keeps", 0,
@@ -31,6 +33,8 @@ constexpr TuningEntry kTable[] = {
     {"layout_max_blocks", 4096, "The most blocks of a layout kernel; beyond that, blocks loop", 1},
     {"slice_min_shifted_row_bytes", 256,
      "Shorter misaligned or reversed rows are read unit by unit, not as shifted vectors"},
+    {"slice_max_strided_step_bytes", 31,
+     "Up to this step, neighbouring lanes read neighbouring units, which share sectors"},
     {"transpose_min_tiled_extent", 16,
      "A transpose goes through shared memory if both axes are at least this long"},
 

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/plans/scalar_signature.h"
-#include "cuda_kernels/elementwise/elementwise_job.h"
+#include "cuda_kernels/elementwise/elementwise_aligned.h"
 
 namespace winnow {
 namespace {
@@ -113,6 +113,15 @@ bool is_outer(const std::vector<BroadcastAxis>& merged, const Axes& axes) {
          team_spanning(width, kVectorBytes, vectors) * kFewestRows <= vectors;
 }
 
+// Whether every vector is whole and aligned, and lies in one row.
+bool is_all_aligned(const Job& job, std::span<const Access> operands, int lanes) {
+  const Axes& axes = job.axes;
+  const auto is_ready = [](Access access) { return (access.axes & 1) == 0 || access.aligned != 0; };
+  return axes.count >= 0 && axes.has_divisors != 0 && axes.rank >= 1 &&
+         axes.rank <= kMaxAlignedAxes && axes.lengths[0].value() % lanes == 0 &&
+         job.result_aligned != 0 && std::all_of(operands.begin(), operands.end(), is_ready);
+}
+
 }  // namespace
 
 void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> operands,
@@ -125,7 +134,7 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   const Kernel outer = outer_kernel(job.signature);
   const bool by_outer =
       outer.function != nullptr && is_outer(merged, job.axes) && result.alignment() >= kVectorBytes;
-  const Kernel kernel = by_outer ? outer : kernel_for(job.signature);
+  Kernel kernel = by_outer ? outer : kernel_for(job.signature);
   job.result_aligned = is_aligned(result, plan.type, kernel.lanes);
 
   DeviceRef refs[kMaxOperands];
@@ -141,13 +150,19 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   for (Access& access : accesses)
     regime = std::max(regime, settle(access, job.axes, team * kernel.lanes));
 
-  // A small result is spread over as many threads as it has vectors, for latency's sake.
+  const Kernel aligned = aligned_kernel(job.signature);
+  const bool by_aligned =
+      !by_outer && aligned.function != nullptr && is_all_aligned(job, accesses, kernel.lanes);
+  if (by_aligned) kernel = aligned;
+
+  // A small result is spread over many threads, for latency's sake.
   const int64_t wanted = vectors / std::max<int64_t>(1, recorder.tuning("elementwise_min_threads"));
   const int64_t longest = regime == Regime::kDense ? kernel.batch
                           : by_outer               ? kLongestOuterRun
                                                    : kLongestRun;
   const int64_t run =
-      std::max(std::clamp<int64_t>(wanted, 1, longest), ceil_div(vectors, kMaxThreads));
+      round_up(std::max(std::clamp<int64_t>(wanted, 1, longest), ceil_div(vectors, kMaxThreads)),
+               by_aligned ? kernel.batch : 1);
   job.team = Divisor<uint32_t>(team);
   job.vectors_per_thread = static_cast<int32_t>(run);
 

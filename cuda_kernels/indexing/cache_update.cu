@@ -57,12 +57,14 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
   const Index written_units = run.size(walk.written) * width;
   for (Index first = Index{blockIdx.x} * kThreads * kUnits + threadIdx.x; first < units;
        first += threads * kUnits) {
+    // Find each unit's line and sample.
     Index numbers[kUnits], lines[kUnits], steps[kUnits], samples[kUnits], targets[kUnits];
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) numbers[i] = first + i * kThreads;
     walk.walked_units.divide(run, numbers, lines, steps);
     walk.lines.divide(run, lines, samples, numbers);
 
+    // Load it from the update or the cache, and then store all at once.
     Unit values[kUnits] = {};
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {

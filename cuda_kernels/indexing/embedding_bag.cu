@@ -40,6 +40,7 @@ __global__ __launch_bounds__(kThreads) void reduce_bags(
   State states[kWidth];
   for (State& state : states) state = reducer.identity();
   for (int64_t first = range.begin + share; first < range.end; first += kRowsInFlight * shares) {
+    // Load a few ids, then their rows, and then reduce those.
     int64_t rows[kRowsInFlight];
 #pragma unroll
     for (int i = 0; i < kRowsInFlight; ++i) {
@@ -68,6 +69,7 @@ __global__ __launch_bounds__(kThreads) void reduce_bags(
     }
   }
 
+  // Merge the shares, in order.
   if (shares > 1) {
     __shared__ State partials[kWidth][kThreads];
     for (int j = 0; j < kWidth; ++j) partials[j][threadIdx.x] = states[j];

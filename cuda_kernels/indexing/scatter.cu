@@ -126,6 +126,7 @@ void launch_scatter(const ScatterPlan& plan, const ScatterBuffers& buffers, Reco
                     : scatter_by_atomics(plan, buffers, recorder);
   if (replaces && suits_tiles(rows, buffers, recorder))
     return scatter_by_tiles(rows, buffers, recorder);
+  if (suits_buckets(rows, recorder)) return scatter_by_buckets(plan, buffers, recorder);
   scatter_by_sorting(plan, buffers, recorder);
 }
 

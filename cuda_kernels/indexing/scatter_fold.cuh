@@ -1,4 +1,4 @@
-// Applies updates that are sorted by (row, item), so that each row takes its own in order. Every
+// A segmented reduce in serial order: it applies updates that are sorted by (row, item). Every
 // column of a row is a serial chain; columns and rows run in parallel.
 #pragma once
 
@@ -60,6 +60,9 @@ struct FoldKind {
   uint8_t flips_sign = 0;
   uint16_t padding = 0;
 };
+
+// `widest` is the widest unit that the rows allow.
+FoldKind fold_kind(const ScatterPlan& plan, int widest);
 
 // A walk over a table of tasks, `columns` wide, that `workers` share. It divides only to start.
 struct TaskCursor {
@@ -136,6 +139,22 @@ __device__ Unit unit_of_lane(const Unit& mine, int lane) {
 // `Sorted` has a `count`, and for each place a `row` and an `item`. Past the end, and for a bad
 // index, the row is kNoRow. A run is all the places that have one row.
 inline constexpr uint64_t kNoRow = kNowhere<uint64_t>;
+
+// A `Sorted` of (row, item) words in shared memory.
+template <int kItemBits>
+struct PackedUpdates {
+  const uint64_t* words;
+  uint32_t count;
+
+  __device__ static uint64_t pack(uint64_t row, uint64_t item) { return row << kItemBits | item; }
+
+  __device__ uint64_t row(uint32_t place) const {
+    return place < count ? words[place] >> kItemBits : kNoRow;
+  }
+  __device__ uint32_t item(uint32_t place) const {
+    return words[place] & ((uint64_t{1} << kItemBits) - 1);
+  }
+};
 
 template <typename Sorted, typename Fold>
 class RunFolder {

@@ -21,18 +21,7 @@ struct Ownership {
   int64_t all_or_nothing;
 };
 
-// Sorted (row, item) words in shared memory.
-struct OwnedUpdates {
-  const uint64_t* words;
-  uint32_t count;
-
-  __device__ uint64_t row(uint32_t place) const {
-    return place < count ? words[place] >> kOwnedItemBits : kNoRow;
-  }
-  __device__ uint32_t item(uint32_t place) const {
-    return words[place] & ((1u << kOwnedItemBits) - 1);
-  }
-};
+using OwnedUpdates = PackedUpdates<kOwnedItemBits>;
 
 template <typename Unit>
 __device__ void copy_band(const uint8_t* data, uint64_t first_row, uint64_t rows,
@@ -65,6 +54,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
       uint64_t(row_bytes), uint64_t(::min(ownership.band_bytes, row_bytes - band)),
       threadIdx.x,         kOwnerThreads};
 
+  // Copy this block's share of the data.
   const uint64_t all_rows = run.size(ownership.data_rows);
   const uint64_t range = ceil_div(all_rows, ownership.owners);
   const uint64_t first_row = ::min(owner * range, all_rows),
@@ -75,7 +65,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
   const auto collect = [&](uint64_t item, uint64_t row) {
     const bool owned = data != nullptr ? row - first_row < rows
                                        : row != kNoRow && bucket_of(row, ownership.owners) == owner;
-    if (owned) words[atomicAdd(&collected, 1)] = row << kOwnedItemBits | item;
+    if (owned) words[atomicAdd(&collected, 1)] = OwnedUpdates::pack(row, item);
   };
 
   const uint64_t items = run.size(locator.items);
@@ -86,6 +76,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
     if (__syncthreads_or(failed)) return;
   }
   for (uint64_t first = 0; first < items;) {
+    // Collect its updates until the next round might not fit.
     if (threadIdx.x == 0) collected = 0;
     uint32_t count = 0;
     for (; first < items && count + kOwnerRound <= kOwnedCapacity; first += kOwnerRound) {
@@ -95,6 +86,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
       __syncthreads();
       count = collected;
     }
+    // Sort them by row and item, and fold each row's run.
     sort_in_block(words, count);
     fold_runs(kind, OwnedUpdates{words, count}, share);
     __syncthreads();
@@ -142,23 +134,6 @@ DType unsigned_type(int bytes) {
   return bytes == 4 ? DType::kUint32 : DType::kUint64;
 }
 
-// `widest` is the widest unit that the rows allow.
-FoldKind fold_kind(const ScatterPlan& plan, int widest) {
-  using enum ScatterReduction;
-  const DType type = plan.rows.type;
-  FoldKind kind{plan.reduction, dtype_size(type), type};
-  const bool has_vector_sum = is_one_of(Types<float, Half, BFloat16>{}, type);
-  if (plan.reduction == kNone ||
-      (plan.reduction == kAdd && has_vector_sum && widest == kVectorBytes))
-    kind.unit_bytes = widest;
-  if (type == DType::kBool && plan.reduction == kAdd) kind.reduction = kMax;
-  if (type == DType::kBool || is_one_of(IntegerTypes{}, type))
-    kind.type = unsigned_type(dtype_size(type));
-  kind.flips_sign =
-      is_one_of(SignedTypes{}, type) && (plan.reduction == kMin || plan.reduction == kMax);
-  return kind;
-}
-
 // Enough blocks that each has little to sort and to move, but no more than run at once.
 Ownership share_out(const IndexPlan& plan, const ScatterBuffers& buffers,
                     const Recorder& recorder) {
@@ -182,6 +157,22 @@ Ownership share_out(const IndexPlan& plan, const ScatterBuffers& buffers,
 }
 
 }  // namespace
+
+FoldKind fold_kind(const ScatterPlan& plan, int widest) {
+  using enum ScatterReduction;
+  const DType type = plan.rows.type;
+  FoldKind kind{plan.reduction, dtype_size(type), type};
+  const bool has_vector_sum = is_one_of(Types<float, Half, BFloat16>{}, type);
+  if (plan.reduction == kNone ||
+      (plan.reduction == kAdd && has_vector_sum && widest == kVectorBytes))
+    kind.unit_bytes = widest;
+  if (type == DType::kBool && plan.reduction == kAdd) kind.reduction = kMax;
+  if (type == DType::kBool || is_one_of(IntegerTypes{}, type))
+    kind.type = unsigned_type(dtype_size(type));
+  kind.flips_sign =
+      is_one_of(SignedTypes{}, type) && (plan.reduction == kMin || plan.reduction == kMax);
+  return kind;
+}
 
 void scatter_by_owners(const ScatterPlan& plan, ScatterBuffers buffers, Recorder& recorder) {
   if (data_bytes(plan.rows).capacity() > recorder.tuning("scatter_max_owned_copy_bytes"))

@@ -22,6 +22,10 @@ inline constexpr int kOwnedItemBits = 20;  // scatter_by_owners numbers its upda
 void scatter_by_owners(const ScatterPlan& plan, ScatterBuffers buffers, Recorder& recorder);
 void scatter_by_sorting(const ScatterPlan& plan, const ScatterBuffers& buffers, Recorder& recorder);
 
+// scatter_bucketed.cu: likewise.
+bool suits_buckets(const IndexPlan& plan, const Recorder& recorder);
+void scatter_by_buckets(const ScatterPlan& plan, const ScatterBuffers& buffers, Recorder& recorder);
+
 inline int bits_for(int64_t value) { return std::bit_width(static_cast<uint64_t>(value)); }
 
 inline Dim data_bytes(const IndexPlan& plan) {

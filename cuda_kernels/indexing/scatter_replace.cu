@@ -153,6 +153,7 @@ __global__ void __launch_bounds__(kTileThreads)
   const uint32_t first_row = slab * length + skipped;
   const uint32_t rows = ::min(uint32_t(tiling.tile_rows), length - skipped);
 
+  // Find each row's last update.
   for (uint32_t row = threadIdx.x; row < rows; row += kTileThreads) winners[row] = 0;
   __syncthreads();
   for_each_item<uint32_t>(run, locator, indices, slab * count, (slab + 1) * count, threadIdx.x,
@@ -162,6 +163,7 @@ __global__ void __launch_bounds__(kTileThreads)
                           });
   __syncthreads();
 
+  // Write each row, from that update or else from the data.
   constexpr int kUnits = 4;
   const uint32_t width = run.size(row_units.size), units = rows * width, origin = first_row * width;
   for (uint32_t first = threadIdx.x; first < units; first += kTileThreads * kUnits) {

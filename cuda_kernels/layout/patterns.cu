@@ -106,12 +106,22 @@ struct BandRows : WideRows<Unit> {
   }
 };
 
+// The diagonals `lowest` to `highest` of each matrix.
+struct Band {
+  Dim matrices;
+  Dim rows;
+  Dim columns;
+  int64_t lowest;
+  int64_t highest;
+};
+
+// The band holds the elements of `from`, or with none `value`.
 template <typename Unit>
 __global__ void __launch_bounds__(kThreads)
-    band(Run run, Dim matrices, Dim rows, Dim columns, int64_t lowest, int64_t highest, Unit value,
-         const Unit* __restrict__ from, Unit* __restrict__ to) {
-  const BandRows<Unit> band{{run.size(columns)}, run.size(rows), lowest, highest, from, value};
-  write_rows(band, run.size(matrices) * band.matrix_rows * band.row_length, to);
+    band(Run run, Band band, Unit value, const Unit* __restrict__ from, Unit* __restrict__ to) {
+  const BandRows<Unit> rows{
+      {run.size(band.columns)}, run.size(band.rows), band.lowest, band.highest, from, value};
+  write_rows(rows, run.size(band.matrices) * rows.matrix_rows * rows.row_length, to);
 }
 
 // A real index is truncated. One that does not fit, or NaN, selects nothing.
@@ -172,10 +182,10 @@ struct OneHotRows : WideRows<Unit> {
 
 template <typename Unit>
 __global__ void __launch_bounds__(kThreads)
-    one_hot(Run run, Dim outer, Dim depth, Dim inner, bool wraps, DType index_type,
-            const void* indices, const Unit* values, Unit* to) {
-  const int64_t classes = run.size(depth);
-  const int64_t width = run.size(inner);
+    one_hot(Run run, AxisSplit result, bool wraps, DType index_type, const void* indices,
+            const Unit* values, Unit* to) {
+  const int64_t classes = run.size(result.length);
+  const int64_t width = run.size(result.inner);
   const OneHotRows<Unit> rows{{width == 1 ? classes : width},
                               indices,
                               index_type,
@@ -184,7 +194,7 @@ __global__ void __launch_bounds__(kThreads)
                               wraps,
                               values[0],
                               values[1]};
-  write_rows(rows, run.size(outer) * classes * width, to);
+  write_rows(rows, run.size(result.outer) * classes * width, to);
 }
 
 template <typename Unit>
@@ -264,8 +274,9 @@ void launch_band(const BandPlan& plan, int element_bytes, DeviceRef x, DeviceRef
   const int64_t elements = capacity({plan.matrices, plan.rows, plan.columns});
   dispatch_unit(element_bytes, [&]<typename Unit>() {
     recorder.launch("band", layout::band<Unit>, grid_of_units<Unit>(elements, recorder),
-                    recorder.run(), plan.matrices, plan.rows, plan.columns, plan.lowest,
-                    plan.highest, layout::unit_of<Unit>(plan.value), x, y);
+                    recorder.run(),
+                    layout::Band{plan.matrices, plan.rows, plan.columns, plan.lowest, plan.highest},
+                    layout::unit_of<Unit>(plan.value), x, y);
   });
 }
 
@@ -274,8 +285,8 @@ void launch_one_hot(const OneHotPlan& plan, const DeviceTensor& indices, const D
   const int64_t elements = capacity({plan.outer, plan.depth, plan.inner});
   dispatch_unit(dtype_size(values.type), [&]<typename Unit>() {
     recorder.launch("one_hot", layout::one_hot<Unit>, grid_of_units<Unit>(elements, recorder),
-                    recorder.run(), plan.outer, plan.depth, plan.inner, plan.wraps, indices.type,
-                    indices.data, values.data, y);
+                    recorder.run(), AxisSplit{plan.outer, plan.depth, plan.inner}, plan.wraps,
+                    indices.type, indices.data, values.data, y);
   });
 }
 

@@ -114,6 +114,47 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Unit>
+constexpr int kStridedUnits = sizeof(Unit) >= 4 ? 8 : 16;
+
+// For a short inner step. Neighbouring lanes take neighbouring units, so one load serves all the
+// units in a sector. Packing a thread's own neighbours would request the sector for each.
+template <typename Unit, typename Index>
+__global__ void __launch_bounds__(kThreads)
+    copy_strided(Run run, ViewArgument<Index> argument, const AxisArgument<Index>* more_axes,
+                 const Unit* from, Unit* to) {
+  constexpr int kUnits = kStridedUnits<Unit>;
+  constexpr Index kWarpShare = kUnits * kWarpSize, kTile = kUnits * kThreads;
+  const auto view = resolve(run, argument, more_axes, from);
+  for (Index share = blockIdx.x * kTile + threadIdx.x / kWarpSize * kWarpShare; share < view.total;
+       share += gridDim.x * kTile) {
+    const Index row = view.row_of(share), column = share - row * view.length();
+    const Index first = share + lane_id();
+    Unit* const mine = to + first;
+    Unit units[kUnits] = {};
+
+    // A share that lies in one row is located once.
+    if (column + kWarpShare <= view.length()) {
+      const auto line = view.line(row);
+#pragma unroll
+      for (int i = 0; i < kUnits; ++i) units[i] = line(column + lane_id() + i * kWarpSize);
+#pragma unroll
+      for (int i = 0; i < kUnits; ++i) mine[i * kWarpSize] = units[i];
+      continue;
+    }
+
+    // Otherwise each unit is.
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      const Index at = first + i * kWarpSize, own_row = view.row_of(at);
+      if (at < view.total) units[i] = view.line(own_row)(at - own_row * view.length());
+    }
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i)
+      if (first + i * kWarpSize < view.total) mine[i * kWarpSize] = units[i];
+  }
+}
+
+template <typename Unit>
 __device__ __forceinline__ uint4 reverse_units(uint4 v) {
   if constexpr (sizeof(Unit) == 8) return {v.z, v.w, v.x, v.y};
   constexpr unsigned kOrder = sizeof(Unit) == 1 ? 0x0123 : sizeof(Unit) == 2 ? 0x1032 : 0x3210;
@@ -181,7 +222,7 @@ __device__ __forceinline__ void find_reach(const View<Unit, Index>& view, uintpt
   end = reinterpret_cast<uintptr_t>(view.from + highest + 1);
 }
 
-constexpr int kShiftedVectors = 2;
+constexpr int kShiftedVectors = 4;
 
 // For an inner stride of 1 or -1. Each aligned source vector is loaded once, and its two parts
 // go to neighbouring lanes.
@@ -200,10 +241,13 @@ __global__ void __launch_bounds__(kThreads)
 
   for (Index tile = blockIdx.x * kTile; tile < view.total; tile += gridDim.x * kTile) {
     const Index mine = tile + threadIdx.x * kUnitsPerVector<Unit>;
+    // Load the aligned vectors under each of the result's.
     Window windows[kShiftedVectors];
 #pragma unroll
     for (int i = 0; i < kShiftedVectors; ++i)
       windows[i] = load_window(view, mine + i * kStep, begin, end, neighbour);
+
+    // Shift them into place, or else read the vector unit by unit.
 #pragma unroll
     for (int i = 0; i < kShiftedVectors; ++i) {
       const Window& window = windows[i];
@@ -249,6 +293,7 @@ __global__ void __launch_bounds__(kThreads)
   const int down = threadIdx.x / kSide;
 
   for (Index number = blockIdx.x; number < tiles; number += gridDim.x) {
+    // Locate the tile.
     const Index column = number % column_tiles * kSide;
     const Index row = number / column_tiles % row_tiles * kSide;
     const Index matrix = number / column_tiles / row_tiles;
@@ -256,6 +301,7 @@ __global__ void __launch_bounds__(kThreads)
     auto line = view.line(first_line);
     line.start += across;
 
+    // Read it along the source's contiguous axis.
     Unit units[kSide / kLines] = {};
 #pragma unroll
     for (int i = 0; i < kSide / kLines; ++i)
@@ -264,6 +310,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < kSide / kLines; ++i) tile[down + i * kLines][across] = units[i];
     __syncthreads();
+
+    // Write it along the result's.
 #pragma unroll
     for (int i = down; i < down + kSide; i += kLines)
       if (row + i < rows && column + across < columns)
@@ -305,6 +353,18 @@ bool has_shifted_rows(const UnitView& plan, const Recorder& recorder) {
   return plan.unit_bytes < kVectorBytes && stride.is_known() && std::abs(stride.value()) == 1 &&
          plan.view.extents.back().capacity() * plan.unit_bytes >=
              recorder.tuning("slice_min_shifted_row_bytes");
+}
+
+// Narrow units are too many to locate one by one, so they need rows that mostly hold a warp's
+// share.
+template <typename Unit>
+bool has_short_step(const StridedView& view, const Recorder& recorder) {
+  constexpr int64_t kLeastNarrowRow = 4 * kStridedUnits<Unit> * kWarpSize;
+  const Dim& stride = view.strides.back();
+  return stride.is_known() && stride.value() != 0 &&
+         std::abs(stride.value()) <=
+             recorder.tuning("slice_max_strided_step_bytes") / int64_t{sizeof(Unit)} &&
+         (sizeof(Unit) >= 4 || view.extents.back().capacity() >= kLeastNarrowRow);
 }
 
 // The outer axis along which the source is contiguous, if tiles are worth it; otherwise -1.
@@ -349,6 +409,13 @@ void launch_units(const UnitView& plan, DeviceRef x, DeviceRef y, Recorder& reco
     return recorder.launch("transpose_tiles", copy_transposed<Unit, Index>,
                            grid_of_tiles(tiles, recorder), recorder.run(), argument, more_axes, x,
                            y, axis);
+  }
+  if constexpr (sizeof(Unit) < kVectorBytes) {
+    if (has_short_step<Unit>(view, recorder))
+      return recorder.launch(
+          "slice_strided", copy_strided<Unit, Index>,
+          grid_of_tiles(ceil_div(units, kThreads * kStridedUnits<Unit>), recorder), recorder.run(),
+          argument, more_axes, x, y);
   }
   recorder.launch(sizeof(Unit) == kVectorBytes ? "slice_vectors" : "slice_packed",
                   copy_packed<Unit, Index>, grid_of_units<Unit>(units, recorder), recorder.run(),

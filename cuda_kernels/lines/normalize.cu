@@ -88,6 +88,7 @@ __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
   const ActualLines actual({plan.rows, plan.length, 1}, {layout.threads}, run);
   for (int64_t bundle = blockIdx.x; actual.has_bundle(bundle); bundle += gridDim.x) {
     const PlacedLine row = actual.line_in(bundle);
+    // Find the mean, and then the variance of the centred values.
     const auto values = hold_line<T>(row.group, row.length, row.of(x));
     const Real mean = values.sum() / Real(row.length);
     const auto centred = values.map([mean](Real value) { return value - mean; });
@@ -97,6 +98,8 @@ __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
       set_statistic(means, plan.statistics_type, row.index, mean);
       set_statistic(inverse_deviations, plan.statistics_type, row.index, inverse_deviation);
     }
+
+    // Normalise, scale and shift.
     const int64_t first_scale = plan.scale_per_row ? row.first : 0;
     const int64_t first_bias = plan.bias_per_row ? row.first : 0;
     centred.for_each([&](int64_t j, Real value) {

@@ -8,7 +8,7 @@
 namespace winnow {
 namespace {
 
-// Where lines are split, the last block to finish one merges its segments, in a fixed order.
+// `segment_states` and `arrivals` are only for lines that are split over blocks.
 template <typename T, typename Reducer>
 __global__ void __launch_bounds__(LineLayout::kUsualBlockThreads,
                                   sizeof(typename Reducer::State) > 8 ? 3 : 4)
@@ -17,7 +17,10 @@ __global__ void __launch_bounds__(LineLayout::kUsualBlockThreads,
                  ArrivalCounter* arrivals, Run run) {
   for_each_line_task(lines, layout, run, [&](const LineTask& task) {
     const PlacedLine& line = task.line;
+    // Reduce this block's segment.
     auto state = fold_line(line.group, reducer, task.begin, task.end, line.of(x));
+
+    // The last block to arrive merges the segments, in a fixed order.
     if (layout.segments > 1) {
       auto* states = segment_states + line.index * layout.segments;
       if (line.leads()) states[task.segment] = state;

@@ -60,7 +60,8 @@ class RowMemory {
   template <int kCount>
   __device__ void store(int64_t first, int step, const Pack<T> (&packs)[kCount]) const {
     const auto store_whole = [&](int i) {
-      *reinterpret_cast<uint4*>(y_ + first + i * step) = bits_as<uint4>(packs[i]);
+      // nvcc would split a plain store, to share code with the other path.
+      __stwb(reinterpret_cast<uint4*>(y_ + first + i * step), bits_as<uint4>(packs[i]));
     };
     if (are_whole(first, step, kCount)) {
 #pragma unroll
@@ -317,6 +318,16 @@ void launch(const Scan& scan, DeviceRef x, DeviceRef y, Recorder& recorder) {
   }
 }
 
+LineLayout whole_row_layout(const AxisSplit& rows, int element_bytes) {
+  const int per_pack = kVectorBytes / element_bytes, per_thread = kWholeRowRounds * per_pack;
+  LineLayout layout = layout_lines(rows, per_thread, kThreads);
+  // Where rows are whole packs, two threads fill a sector, and more would leave rounds idle.
+  const int64_t length = rows.length.capacity();
+  while (length % per_pack == 0 && layout.threads > 2 && layout.threads / 2 * per_thread >= length)
+    layout.threads /= 2;
+  return layout;
+}
+
 }  // namespace
 
 LineLayout cumsum_layout(const ScanPlan& plan, const Recorder& recorder) {
@@ -329,7 +340,7 @@ LineLayout cumsum_layout(const ScanPlan& plan, const Recorder& recorder) {
   if (provably_equal(plan.lines.inner, 1)) {
     if (length <= recorder.tuning("cumsum_short_row") ||
         lines >= recorder.tuning("cumsum_many_rows"))
-      return layout_lines(plan.lines, kWholeRowRounds * kVectorBytes / element_bytes, kThreads);
+      return whole_row_layout(plan.lines, element_bytes);
   } else {
     layout = layout_lines(plan.lines, per_thread, kThreads);
     if (length <= recorder.tuning("cumsum_short_column") ||

@@ -182,6 +182,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
   const int64_t count = run.size(plan.count);
   const DigitField field(plan, pass);
+
+  // Scan the pass's histogram, for where this thread's digit starts in the output.
   uint32_t lesser_keys = 0;
   DigitScan(scan).ExclusiveSum(totals->histograms[pass][threadIdx.x], lesser_keys);
   const bool is_last_pass = field.shift + kDigitBits >= plan.end_bit;
@@ -195,17 +197,20 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     if (index >= tiles) return;
     const int size = static_cast<int>(::min(count - index * kTile, int64_t{kTile}));
 
+    // Load the tile, and order it by digit on chip.
     Tile tile;
     tile.load(keys, values, index * kTile, size);
     const int start = tile.order_by(field, storage);
     digit_starts[threadIdx.x] = start;
     __syncthreads();
 
-    // Padding is counted too, but only the last tile has any, and no tile reads its flags.
+    // Look back for the earlier tiles' counts. Padding is counted too, but only the last tile has
+    // any, and no tile reads its flags.
     const int end = threadIdx.x + 1 < kDigits ? digit_starts[threadIdx.x + 1] : kTile;
     digit_shifts[threadIdx.x] = lesser_keys + look_back(flags, pass, index, end - start) - start;
     __syncthreads();
 
+    // Scatter the pairs.
     for (int place = threadIdx.x; place < size; place += kThreads) {
       const uint64_t key = storage.keys[place];
       const uint32_t to = digit_shifts[field.Digit(key)] + place;

@@ -141,13 +141,15 @@ __global__ void __launch_bounds__(kOneBlockThreads, 1)
   __shared__ uint32_t marks[kOneBlockMaxWords];
   const int size = input.size(run);
   const int words = ceil_div(size, kMarksPerWord);
-  mark(input, x, size, marks);
 
+  // Turn the elements into bits, and count them.
+  mark(input, x, size, marks);
   uint32_t found = 0;
   for (int word = threadIdx.x; word < words; word += blockDim.x) found += __popc(marks[word]);
   found = LineGroup{int(blockDim.x)}.sum(found);
   if (threadIdx.x == 0) run.set_count(count, found);
 
+  // Expand the bits into indices.
   const IndexWriter<uint32_t> writer(input, run, indices, found);
   for (int first = 0, column = 0; first < words; first += blockDim.x) {
     const int word = first + threadIdx.x;

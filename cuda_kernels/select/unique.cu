@@ -73,6 +73,7 @@ __global__ void unique_outputs(Dim size, int parts, bool sorted, const Part* x,
     const bool is_head = at == 0 || heads_so_far[at - 1] != heads;
     if (!is_head && inverse == nullptr) return;
 
+    // Number the run, by value or by its first position.
     int64_t number = heads - 1;
     if (!sorted) {
       const int64_t head = is_head ? at : run_start(heads_so_far, 0, at, heads);
@@ -80,6 +81,8 @@ __global__ void unique_outputs(Dim size, int parts, bool sorted, const Part* x,
     }
     const int64_t position = positions[at];
     if (inverse != nullptr) inverse[position] = number;
+
+    // Its head writes the outputs that have an entry for each run.
     if (!is_head) return;
     for (int part = 0; part < parts; ++part)
       values[number * parts + part] = x[position * parts + part];

@@ -299,6 +299,10 @@ TEST(Elementwise, BroadcastsEverySizeOfElementFromAnyAlignment) {
                                                 {{9, 48}, {48}},
                                                 {{67, 5}, {67, 1}},
                                                 {{2, 1, 3, 1, 17}, {4, 1, 2, 17}},
+                                                {{3, 1, 48}, {1, 37, 48}},
+                                                {{3, 37, 1}, {3, 1, 32}},
+                                                {{3, 1, 1}, {1, 37, 16}},
+                                                {{1, 37, 1}, {3, 37, 16}},
                                                 {{0, 3}, {1, 3}},
                                                 {{}, {}}};
   for (const DType type : {kUint8, kFloat16, kInt32, kFloat64})
@@ -309,6 +313,12 @@ TEST(Elementwise, BroadcastsEverySizeOfElementFromAnyAlignment) {
               {.name = name, .tuning = kTunings[misaligned.size() / 2], .misaligned = misaligned},
               {random_bits(type, a), random_bits(type, b, 2)}))
               << name << " " << dtype_name(type) << to_string(a) << to_string(b);
+}
+
+TEST(Elementwise, InvertsWholeWords) {
+  EXPECT_TRUE(devices_agree(Op{"Not"}, {random_whole(kBool, {2064}, 0, 1)}));
+  for (const DType type : {kUint8, kInt16, kInt32, kUint64})
+    EXPECT_TRUE(devices_agree(Op{"BitwiseNot"}, {random_bits(type, {2064})}));
 }
 
 TEST(Elementwise, CpuBitsDoNotDependOnWhereAThreadsShareEnds) {

@@ -83,6 +83,23 @@ TEST(Gather, StagesShortLinesThatArePickedOften) {
   expect_regime("gather_packed", elements, {data, indices_below(700, {3, 4500})});
 }
 
+TEST(Gather, StagesSeveralLinesThatShareTheirIndices) {
+  Op op{.name = "Gather",
+        .attributes = "axis = 1",
+        .tuning = {{"gather_min_staged_blocks", 1}, {"gather_min_staged_picks", 1}}};
+  for (const DType type : {kUint8, kFloat32, kInt64})
+    for (const int64_t length : {96, 101})
+      expect_regime("gather_staged", op,
+                    {random_bits(type, {23, length}), indices_below(length, {70})});
+  const Tensor data = random_bits(kFloat32, {23, 100});
+  expect_regime("gather_packed", op, {data, indices_below(100, {24})});
+  expect_regime("gather_staged", op, {data, indices_below(100, {25})});
+  EXPECT_TRUE(
+      fails_with(op, {random_bits(kFloat32, {23, 4}), list({0, 4, 5})}, "index 4 at position 1"));
+  op.device_sized = {{0, 0, 13}, {0, 1, 77}, {1, 0, 50}};
+  EXPECT_TRUE(devices_agree(op, {data, indices_below(77, {70})}));
+}
+
 TEST(Gather, ReadsMisalignedData) {
   for (const int64_t width : {1, 8, 256})
     EXPECT_TRUE(devices_agree({.name = "Gather", .misaligned = {0, 1}},

@@ -63,7 +63,9 @@ TEST(Slice, EachRegimeMatchesTheReference) {
     const int64_t row = 256 / size;
     const Tensor x = random_bits(type, {37, 3 * row});
     const std::string shifted = size == 16 ? "slice_vectors" : "slice_shifted_rows";
-    const std::string packed = size == 16 ? "slice_vectors" : "slice_packed";
+    const std::string packed = size == 16  ? "slice_vectors"
+                               : size >= 4 ? "slice_strided"
+                                           : "slice_packed";
     for (const Tuning& tuning : tunings()) {
       SCOPED_TRACE(fmt::format("{} with {} overrides", dtype_name(type), tuning.size()));
       const Op op{.name = "Slice", .tuning = tuning};
@@ -73,8 +75,22 @@ TEST(Slice, EachRegimeMatchesTheReference) {
       EXPECT_TRUE(agree_by({shifted}, op, slicing(x, 1, 3, kMax)));
       EXPECT_TRUE(agree_by({shifted}, op, slicing(x, 1, -2, kMin, -1)));
       EXPECT_TRUE(agree_by({packed}, op, slicing(x, 1, 2, kMin, -1)));
+      // These rows merge into one long one.
+      const std::string stepped = size == 16 ? "slice_vectors" : "slice_strided";
       for (const int64_t step : {2, 3})
-        EXPECT_TRUE(agree_by({packed}, op, slicing(x, 1, 1, kMax, step)));
+        EXPECT_TRUE(agree_by({stepped}, op, slicing(x, 1, 1, kMax, step)));
+    }
+  }
+}
+
+TEST(Slice, TakesShortStepsAlongLongRowsLaneByLane) {
+  for (const DType type : {DType::kUint8, DType::kFloat16, kFloat, DType::kInt64}) {
+    const Tensor x = random_bits(type, {3, 6401});
+    for (const Tuning& tuning : tunings()) {
+      const Op op{.name = "Slice", .tuning = tuning, .misaligned = {0}};
+      EXPECT_TRUE(agree_by({"slice_strided"}, op, slicing(x, 1, 0, kMax, 2)));
+      EXPECT_TRUE(agree_by({"slice_strided"}, op, slicing(x, 1, -1, kMin, -3)));
+      EXPECT_TRUE(agree_by({"slice_packed"}, op, slicing(x, 1, 0, kMax, 32)));
     }
   }
 }

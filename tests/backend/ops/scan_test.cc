@@ -98,6 +98,8 @@ TEST(CumSum, EachRegimeMatchesTheReferenceInEachType) {
 TEST(CumSum, MatchesTheReferenceAroundEachBoundary) {
   const Regime cases[] = {
       {"cumsum_rows", {300, 1, 1}},
+      {"cumsum_rows", {300, 12, 1}},
+      {"cumsum_rows", {70, 64, 1}},
       {"cumsum_rows", {3, 512, 1}},
       {"cumsum_rows", {3, 513, 1}},
       {"cumsum_rows", {1, 4097, 1}},

@@ -16,6 +16,9 @@ using Tuning = std::map<std::string, int64_t>;
 
 const Tuning kNoOwners = {{"scatter_max_owned_updates", 0},
                           {"scatter_max_owned_ordered_updates", 0}};
+const Tuning kOnlySorting = {{"scatter_max_owned_updates", 0},
+                             {"scatter_max_owned_ordered_updates", 0},
+                             {"scatter_max_bucketed_updates", 0}};
 const Tuning kNoOwnersOrTiles = {
     {"scatter_max_owned_updates", 0}, {"scatter_max_tile_scan", 0}, {"scatter_tile_scan_ratio", 0}};
 
@@ -103,7 +106,7 @@ TEST(ScatterND, ReducesEveryTypeInEveryRegime) {
     for (const std::string reduction : {"none", "add", "mul", "min", "max"}) {
       if ((type == kComplex64 || type == kComplex128) && (reduction == "min" || reduction == "max"))
         continue;
-      for (const Tuning& tuning : {Tuning{}, kNoOwners})
+      for (const Tuning& tuning : {Tuning{}, kNoOwners, kOnlySorting})
         for (const int64_t width : {3, 8})
           EXPECT_TRUE(
               devices_agree(scatter_nd(reduction, tuning), row_updates(type, 7, width, 60, 2)))
@@ -150,9 +153,11 @@ TEST(ScatterND, SplitsWideRowsAmongBlocks) {
 TEST(ScatterND, AddsInOrderToHotAndColdRows) {
   expect_regime("scatter_owned", scatter_nd("add"), row_updates(kFloat32, 1, 1, 5000, 1));
   for (const int64_t count : {3072, 3073, 10000})
-    for (const int64_t reach : {1, 70, 35000})
-      expect_regime("scatter_fold", scatter_nd("add", kNoOwners),
-                    row_updates(kFloat32, 2 * reach, 1, count, reach));
+    for (const int64_t reach : {1, 70, 35000}) {
+      const std::vector inputs = row_updates(kFloat32, 2 * reach, 1, count, reach);
+      expect_regime("scatter_buckets", scatter_nd("add", kNoOwners), inputs);
+      expect_regime("scatter_fold", scatter_nd("add", kOnlySorting), inputs);
+    }
   expect_regime("scatter_fold", scatter_nd("add", kNoOwners),
                 row_updates(kFloat32, 300, 68, 4000, 150));
 }
@@ -216,7 +221,8 @@ std::vector<Op> one_op_per_regime() {
           scatter_nd("none", kNoOwners),
           scatter_nd("none", kNoOwnersOrTiles),
           scatter_nd("max", kNoOwners),
-          scatter_nd("add", kNoOwners)};
+          scatter_nd("add", kNoOwners),
+          scatter_nd("add", kOnlySorting)};
 }
 
 TEST(ScatterND, NeedsNoWaitForSizesOnTheDevice) {

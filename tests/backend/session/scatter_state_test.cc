@@ -83,7 +83,10 @@ TEST(ScatterState, ABadIndexChangesNothingInAnyRegime) {
   expect("none", many, 200, 2);   // Tiles.
   expect("none", many, 9000, 2);  // Claims.
   expect("max", many, 200, 2);    // Atomics.
-  expect("add", many, 200, 4);    // A sort.
+  expect("add", many, 200, 3);    // Buckets.
+  Tuning sorting = many;
+  sorting["scatter_max_bucketed_updates"] = 0;
+  expect("add", sorting, 200, 4);
   expect_all_or_nothing({.name = "ScatterElements", .attributes = "axis = 1", .tuning = many},
                         {random_bits(kInt16, {3, 50}), random_whole(kInt64, {3, 40}, -50, 49),
                          random_bits(kInt16, {3, 40}, 2)},
