@@ -113,13 +113,17 @@ __global__ void __launch_bounds__(kThreads)
   write_rows(view, view.total, to);
 }
 
+// Without a block count, ptxas spills a few registers to fit one block more.
+template <typename Index>
+constexpr int kMinBlocks = sizeof(Index) == 8 ? 2 : 3;
+
 template <typename Unit>
 constexpr int kStridedUnits = sizeof(Unit) >= 4 ? 8 : 16;
 
 // For a short inner step. Neighbouring lanes take neighbouring units, so one load serves all the
 // units in a sector. Packing a thread's own neighbours would request the sector for each.
 template <typename Unit, typename Index>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
     copy_strided(Run run, ViewArgument<Index> argument, const AxisArgument<Index>* more_axes,
                  const Unit* from, Unit* to) {
   constexpr int kUnits = kStridedUnits<Unit>;
@@ -227,7 +231,7 @@ constexpr int kShiftedVectors = 4;
 // For an inner stride of 1 or -1. Each aligned source vector is loaded once, and its two parts
 // go to neighbouring lanes.
 template <typename Unit, typename Index>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
     copy_shifted(Run run, ViewArgument<Index> argument, const AxisArgument<Index>* more_axes,
                  const Unit* from, Unit* to) {
   constexpr Index kStep = kThreads * kUnitsPerVector<Unit>;
