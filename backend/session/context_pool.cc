@@ -32,92 +32,87 @@ ContextPool::Lease ContextPool::take() {
 }
 
 ContextPool::Lease ContextPool::take_in_scope() {
-  std::shared_ptr<Context> found = take_finished(false);
+  Leftovers leftovers;
+  std::shared_ptr<Context> found;
+  {
+    const auto shelf = shelf_.lock();
+    const auto newest = retire_finished(*shelf, false, leftovers);
+    if (newest != shelf->unused.end()) {
+      found = std::move(*newest);
+      shelf->unused.erase(newest);
+    }
+  }
   Lease lease(*this, found ? std::move(found) : std::make_shared<Context>());
-  retire(*lease);
+  report(leftovers);
   if (gpu_ != nullptr && !lease->queue) lease->queue = gpu_->make_queue(host_memory_);
   return lease;
 }
 
-// Gives the newest context that is free, and retires others whose runs it finds to have finished.
-// Runs mostly finish in order, so unless it `sweeps_all` it stops at the first that has not.
-std::shared_ptr<Context> ContextPool::take_finished(bool sweeps_all) {
-  std::shared_ptr<Context> newest;
-  Contexts older;
-  std::vector<std::weak_ptr<Context>> captured;
-  {
-    const auto shelf = shelf_.lock();
-    Contexts& unused = shelf->unused;
-    std::shared_ptr<Context>* found = nullptr;
-    for (std::shared_ptr<Context>& context : unused) {
-      if (context->was_enqueued && context->queue->is_held_by_graph()) continue;
-      if (context->was_enqueued && !context->queue->has_finished()) {
-        if (found != nullptr && !sweeps_all) break;
-        continue;
-      }
-      if (found != nullptr && (*found)->was_enqueued) older.push_back(*found);
-      found = &context;
+// Gives the newest context that is free. Runs mostly finish in order, so unless it is asked for
+// `all` it stops at the first that has not, once it has one.
+ContextPool::Contexts::iterator ContextPool::retire_finished(Shelf& shelf, bool all,
+                                                             Leftovers& leftovers) {
+  auto newest = shelf.unused.end();
+  for (auto at = shelf.unused.begin(); at != shelf.unused.end(); ++at) {
+    Context& context = **at;
+    if (context.was_enqueued && context.queue->is_held_by_graph()) continue;
+    if (context.was_enqueued && !context.queue->has_finished()) {
+      if (newest != shelf.unused.end() && !all) break;
+      continue;
     }
-    captured = shelf->captured;
-    if (found != nullptr) newest = *found;
-    std::erase_if(unused, [&](const std::shared_ptr<Context>& context) {
-      return context == newest || std::ranges::count(older, context) > 0;
-    });
+    retire(context, shelf, leftovers);
+    newest = at;
   }
-  // Outside the lock, since an owner's deleter and the log may do anything.
-  for (const std::shared_ptr<Context>& context : older) retire(*Lease(*this, context));
-  report_graph_errors(captured);
+  note_graph_errors(shelf, leftovers);
   return newest;
 }
 
-void ContextPool::retire(Context& context) {
+void ContextPool::retire(Context& context, Shelf& shelf, Leftovers& leftovers) {
   if (!context.was_enqueued) return;
-  UnseenErrors errors;
-  bool was_captured = false;
-  {
-    const std::lock_guard lock(context.mutex);
-    errors = context.queue->take_unseen_errors();
-    was_captured = std::exchange(context.is_captured, false);
-  }
-  if (was_captured)
-    std::erase_if(shelf_.lock()->captured, [&](const std::weak_ptr<Context>& watched) {
+  if (UnseenErrors errors = context.queue->take_unseen_errors(); errors.count > 0)
+    leftovers.errors.push_back(std::move(errors));
+  leftovers.owners.insert(leftovers.owners.end(), context.owners.begin(), context.owners.end());
+  context.owners.clear();
+  context.held.clear();
+  context.was_enqueued = false;
+  if (std::exchange(context.is_captured, false))
+    std::erase_if(shelf.captured, [&](const std::weak_ptr<Context>& watched) {
       return watched.expired() || watched.lock().get() == &context;
     });
-  context.was_enqueued = false;
-  context.held.clear();
-  context.owners.clear();
-  if (errors.count > 0) report_(errors);
+}
+
+void ContextPool::note_graph_errors(Shelf& shelf, Leftovers& leftovers) {
+  for (const std::weak_ptr<Context>& watched : shelf.captured) {
+    const std::shared_ptr<Context> context = watched.lock();
+    if (!context) continue;
+    const std::lock_guard lock(context->mutex);
+    if (!context->queue->is_held_by_graph()) continue;
+    if (UnseenErrors errors = context->queue->take_unseen_errors(); errors.count > 0)
+      leftovers.errors.push_back(std::move(errors));
+  }
+}
+
+void ContextPool::report(const Leftovers& leftovers) const {
+  for (const UnseenErrors& errors : leftovers.errors) report_(errors);
 }
 
 void ContextPool::watch_graph(const Lease& lease) {
   shelf_.lock()->captured.push_back(lease.context_);
-  const std::lock_guard lock(lease->mutex);
   lease->is_captured = true;
-}
-
-void ContextPool::report_graph_errors(const std::vector<std::weak_ptr<Context>>& captured) {
-  for (const std::weak_ptr<Context>& watched : captured) {
-    const std::shared_ptr<Context> context = watched.lock();
-    if (!context) continue;
-    std::unique_lock lock(context->mutex);
-    if (!context->is_captured || !context->queue->is_held_by_graph()) continue;
-    const UnseenErrors errors = context->queue->take_unseen_errors();
-    lock.unlock();
-    if (errors.count > 0) report_(errors);
-  }
 }
 
 void ContextPool::sweep() {
   if (gpu_ == nullptr) return;
   const DeviceScope scope(gpu_->index());
-  if (std::shared_ptr<Context> found = take_finished(true)) retire(*Lease(*this, std::move(found)));
+  Leftovers leftovers;
+  retire_finished(*shelf_.lock(), true, leftovers);
+  report(leftovers);
 }
 
 void ContextPool::clear() {
   std::optional<DeviceScope> scope;
   if (gpu_ != nullptr) scope.emplace(gpu_->index());
   Contexts dropped;
-  std::vector<std::weak_ptr<Context>> captured;
   {
     const auto shelf = shelf_.lock();
     const auto free = std::ranges::partition(shelf->unused, [](const auto& context) {
@@ -125,13 +120,16 @@ void ContextPool::clear() {
     });
     dropped.assign(free.begin(), free.end());
     shelf->unused.erase(free.begin(), free.end());
-    captured = shelf->captured;
   }
-  for (const std::shared_ptr<Context>& context : dropped) {
+  for (const std::shared_ptr<Context>& context : dropped)
     if (context->queue) context->queue->let_finish();
-    retire(*context);
+  Leftovers leftovers;
+  {
+    const auto shelf = shelf_.lock();
+    for (const std::shared_ptr<Context>& context : dropped) retire(*context, *shelf, leftovers);
+    note_graph_errors(*shelf, leftovers);
   }
-  report_graph_errors(captured);
+  report(leftovers);
 }
 
 }  // namespace winnow

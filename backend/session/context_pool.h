@@ -23,7 +23,7 @@ struct Context {
   std::vector<std::shared_ptr<const void>> owners;
   bool was_enqueued = false;
 
-  // A run that the caller's graph repeats has its errors looked at from any thread.
+  // For copies of a PendingRun, and for the pool, which looks at a captured run's errors meanwhile.
   std::mutex mutex;
   bool is_captured = false;
 
@@ -82,9 +82,17 @@ class ContextPool {
     std::vector<std::weak_ptr<Context>> captured;
   };
 
-  std::shared_ptr<Context> take_finished(bool sweeps_all);
-  void retire(Context& context);
-  void report_graph_errors(const std::vector<std::weak_ptr<Context>>& captured);
+  // What is gathered under the lock and dealt with after it, since an owner's deleter and the log
+  // may do anything.
+  struct Leftovers {
+    std::vector<std::shared_ptr<const void>> owners;
+    std::vector<UnseenErrors> errors;
+  };
+
+  static Contexts::iterator retire_finished(Shelf& shelf, bool all, Leftovers& leftovers);
+  static void retire(Context& context, Shelf& shelf, Leftovers& leftovers);
+  static void note_graph_errors(Shelf& shelf, Leftovers& leftovers);
+  void report(const Leftovers& leftovers) const;
 
   Gpu* gpu_;
   HostPool& host_memory_;
