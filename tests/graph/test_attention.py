@@ -27,7 +27,7 @@ def model(folder, call, more="", opset=24, element="float", outputs="y"):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("opset", [23, 24])
 def test_a_query_that_sees_no_key_gives_zeros(tmp_path, device, opset):
-    mask = KEY >= ints(2, 0).reshape(2, 1, 1, 1)
+    mask = ints(2, 0).reshape(2, 1, 1, 1) <= KEY
     causal = model(tmp_path, "Attention<is_causal = 1>(q, k, v, m)", "bool[] m", opset)
     (y,) = causal.run(Q, K, V, mask, device=device)
     assert_same([y], [attend(hiding(mask & (KEY <= QUERY)))], 1e-5)
@@ -44,7 +44,7 @@ def test_the_last_query_sees_the_last_valid_key(tmp_path, device):
     ends = counts.reshape(2, 1, 1, 1)
     keys = np.where((KEY[:, None] < ends), K, np.float32(np.nan))
     cached = model(tmp_path, 'Attention<is_causal = 1>(q, k, v, "", "", "", n)', "int64[] n")
-    expected = attend(hiding(KEY <= QUERY + ends - 3))
+    expected = attend(hiding(QUERY + ends - 3 >= KEY))
     assert_same(cached.run(Q, keys, V, counts, device=device), [expected], 1e-5)
 
 

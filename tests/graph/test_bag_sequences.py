@@ -9,6 +9,8 @@ IDS = ints(1, 2, 2, 7, -8, 0, 9, 3, 3, 2, 5, 4)
 OFFSETS = ints(0, 1, 3, 3, 9, 10)  # With a bag of padding, an empty one, and a short last bound.
 REDUCE = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax"}
 
+APPEND_PLACE = "listed_a = Concat<axis = 0>(so_far, place)"
+
 
 def choice(name, condition, then, otherwise):
     """An If whose branches each define `NAME_a` and `NAME_b`."""
@@ -54,7 +56,7 @@ def padded_bag(mode):
             id = Gather(ids, j)  is_negative = Less(id, zero)
             {choice("plain", "is_negative", "plain_a = Add(id, ten)", "plain_b = Identity(id)")}
             is_padding = Equal(plain, two)  is_kept = Not(is_padding)  place = Reshape(j, flat)
-            {choice("listed", "is_kept", "listed_a = Concat<axis = 0>(so_far, place)", "listed_b = Identity(so_far)")}
+            {choice("listed", "is_kept", APPEND_PLACE, "listed_b = Identity(so_far)")}
             next_j = Add(j, one)  again = Less(next_j, end)
         }}>
         found = Size(places)  has_none = Equal(found, zero)

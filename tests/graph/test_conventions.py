@@ -77,7 +77,8 @@ def test_squeeze_takes_an_axis_that_is_named_twice(tmp_path, device):
 
 @on_each_device
 def test_concat_skips_an_empty_tensor_of_any_shape(tmp_path, device):
-    graph = "g (float[] a, float[] b) => (y, z) { y = Concat<axis = 0>(a, b)  z = Concat<axis = -1>(b, a) }"
+    graph = """g (float[] a, float[] b) => (y, z) {
+        y = Concat<axis = 0>(a, b)  z = Concat<axis = -1>(b, a) }"""
     model, x = SavedModel(tmp_path, graph), floats(2, 3)
     for shape in [(0,), (0, 0), (0, 5), (0, 1, 1)]:
         assert_same(model.run(floats(*shape), x, device=device), [x, x])

@@ -109,7 +109,8 @@ def test_results_are_kept(opset, nodes):
 
 def test_a_function_keeps_the_meaning_of_its_own_opset():
     function = """<domain: "local", opset_import: ["": 10]>
-        f <axis> (a, s) => (b) { r = Resize<mode = "linear">(a, s)  b = Hardmax<axis: int = @axis>(r) }"""
+        f <axis> (a, s) => (b) {
+            r = Resize<mode = "linear">(a, s)  b = Hardmax<axis: int = @axis>(r) }"""
     model = old_model(13, "y = local.f<axis = 2>(x, grow)", function)
     expected = run(model)
     assert expected[0].sum() == 8
@@ -132,7 +133,8 @@ def test_attach_keeps_an_old_models_own_output():
         (9, "[it] y, m, v, a, b = BatchNormalization(x, four, four, four, four)", "training"),
         (
             11,
-            '[it] y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, grow, grow)',
+            '[it] y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">'
+            "(x, grow, grow)",
             "withdrawn",
         ),
         (9, "[it] y = TopK(x)", "outputs"),
