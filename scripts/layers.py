@@ -20,7 +20,7 @@ USES: dict[str, list[str]] = {
     "backend/runtime": ["backend/executor", "backend/schedule"],
     "backend/trace": ["backend/runtime"],
     "backend/session": ["backend/trace"],
-    "backend/tools": ["backend/session"],
+    "backend/tools": ["backend/session", "graph/authoring"],
     "backend/c_api": ["backend/session"],
 }
 
