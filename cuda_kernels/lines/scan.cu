@@ -61,7 +61,10 @@ class RowMemory {
   __device__ void store(int64_t first, int step, const Pack<T> (&packs)[kCount]) const {
     const auto store_whole = [&](int i) {
       // nvcc would split a plain store, to share code with the other path.
-      __stwb(reinterpret_cast<uint4*>(y_ + first + i * step), bits_as<uint4>(packs[i]));
+      const auto words = bits_as<uint4>(packs[i]);
+      asm("st.global.wb.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(y_ + first + i * step), "r"(words.x),
+          "r"(words.y), "r"(words.z), "r"(words.w)
+          : "memory");
     };
     if (are_whole(first, step, kCount)) {
 #pragma unroll

@@ -43,7 +43,7 @@ Axes product_axes(RowCall& call, Axes a, Axes b) {
   if (a.empty() || b.empty()) throw invalid("it multiplies a scalar");
   const auto take = [](Axes& axes, int64_t axis) {
     const auto at = axes.begin() + normalize_axis(axis, std::ssize(axes));
-    const Axis taken = *at;
+    Axis taken = std::move(*at);
     axes.erase(at);
     return taken;
   };
