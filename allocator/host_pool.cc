@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -130,10 +131,12 @@ struct HostPool::Lease {
 
   void charge(int64_t bytes) {
     blocks->charge(bytes);
-    charged = bytes;
+    charged.store(bytes, std::memory_order_relaxed);
   }
 
-  void refund() { blocks->refund(charged.exchange(0)); }
+  void refund() {
+    if (charged != 0) blocks->refund(charged.exchange(0));
+  }
 
   void operator()(void* /*nothing*/) {
     blocks->give_back(block, charged == 0);
@@ -143,7 +146,7 @@ struct HostPool::Lease {
   std::shared_ptr<Blocks> blocks;
   std::atomic<int64_t> charged = 0;
   Block block{};
-  Tensor strings;
+  std::optional<Tensor> strings;
   std::byte inline_room[kMaxInlineBytes + kAlignment];
 };
 
@@ -164,8 +167,7 @@ Tensor HostPool::allocate(DType type, Extents extents) {
   std::shared_ptr<Lease> owner = lease(bytes);
   void* data = nullptr;
   if (type == DType::kString) {
-    owner->strings = Tensor(type, extents);
-    data = owner->strings.mutable_data();
+    data = owner->strings.emplace(type, extents).mutable_data();
   } else {
     data = bytes <= kMaxInlineBytes ? owner->inline_room
                                     : (owner->block = blocks_->take(bytes)).memory;
@@ -196,7 +198,7 @@ void HostPool::hand_over(const Value& output) {
     case ValueKind::kTensor:
       if (Lease* lease = std::get_deleter<Lease>(output.tensor().owner())) {
         lease->refund();
-        hand_over(lease->strings);
+        if (lease->strings) hand_over(*lease->strings);
       }
       break;
     case ValueKind::kSequence:

@@ -8,7 +8,7 @@ ContextPool::Lease::~Lease() {
   if (!context_) return;
   if (std::uncaught_exceptions() > 0) context_->frame = {};  // A failed run leaves values behind.
   try {
-    pool_->shelf_.lock()->unused.push_back(context_);
+    pool_->shelf_.lock()->unused.push_back(std::move(context_));
   } catch (const std::bad_alloc&) {
     // A destructor may not throw. The next run makes another context.
     if (context_->queue) context_->queue->leave_to_graph(context_);

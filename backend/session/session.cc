@@ -45,6 +45,8 @@ std::string Session::device_name() const { return uses_gpu() ? engine_->gpu()->n
 std::vector<Value> Session::run(const std::vector<NamedValue>& inputs,
                                 const RunOptions& options) const {
   return with_typed_errors([&] {
+    // Most models have no such inputs, and threads would contend for the engine's reference count.
+    if (initializer_feeds_->ports().empty()) return engine_->run(inputs, options);
     const auto engine = initializer_feeds_->engine_for(inputs, &NamedValue::name);
     return engine->run(inputs, options);
   });
