@@ -281,7 +281,7 @@ def test_rows_without_a_candidate_still_give_a_token():
     ("name", "shapes", "arguments", "message"),
     [
         ("yolo", [(1, 84)], {}, r"head is float\[1, 84\], but must have rank 3"),
-        ("yolo", [(1, 9, 9)], {}, "not evident, .* give the layout as v5 or v8"),
+        ("yolo", [(1, 9, 9)], {}, "not evident; give v5 or v8"),
         ("yolo", [(1, 4, 99)], {}, "too few channels"),
         ("yolo", [(1, 9, 99)], {"layout": "v7"}, "one of auto, v5, v8"),
         ("yolo", [(1, 9, 99)], {"iou_threshold": 2}, r"2 is outside \[0, 1\]"),
