@@ -1,5 +1,7 @@
 #include "backend/executor/interpreter.h"
 
+#include <utility>
+
 #include "backend/executor/control_flow.h"
 #include "backend/executor/profile_range.h"
 
@@ -45,9 +47,12 @@ void Interpreter::run_on_cpu(const Step& step) {
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     const ValueId id = node.inputs[i];
     if (id == kNoValue) continue;
-    const Value* constant = program_.constant(id);
-    frame_.arguments[i] = constant != nullptr ? constant : &frame_.slots[id].host.value();
-    if (i < 32 && is_sole_owner(*frame_.arguments[i])) overwritable |= uint32_t{1} << i;
+    const Value*& argument = frame_.arguments[i];
+    argument = program_.constant(id);
+    if (argument == nullptr) argument = frame_.slots[id].borrowed;
+    if (argument != nullptr) continue;
+    argument = &frame_.slots[id].host.value();
+    if (i < 32 && is_sole_owner(*argument)) overwritable |= uint32_t{1} << i;
   }
   frame_.results.clear();
   frame_.results.resize(node.outputs.size());
@@ -75,6 +80,7 @@ std::vector<Slot> Interpreter::call(const Block& body, std::vector<Slot> inputs)
 
 Slot& Interpreter::slot(ValueId id) {
   Slot& slot = frame_.slots[id];
+  if (slot.borrowed != nullptr) slot.host = *std::exchange(slot.borrowed, nullptr);
   if (!slot.filled()) slot.host = program_.model().values[id].constant.value();
   return slot;
 }
@@ -84,7 +90,7 @@ Slot* Interpreter::peek(ValueId id) {
 }
 
 void Interpreter::release(std::span<const ValueId> values) {
-  for (const ValueId id : values) frame_.slots[id] = {};
+  for (const ValueId id : values) frame_.slots[id].clear();
 }
 
 Slot Interpreter::apply(const std::shared_ptr<const Step>& helper, std::span<Slot> inputs,

@@ -13,8 +13,15 @@ struct Traced;
 struct Slot {
   std::optional<Value> host;
   std::shared_ptr<Traced> traced;
+  const Value* borrowed = nullptr;  // A caller's input. `Interpreter::slot` copies it to `host`.
 
   bool filled() const { return host || traced; }
+
+  void clear() {
+    host.reset();
+    traced.reset();
+    borrowed = nullptr;
+  }
 };
 
 }  // namespace winnow

@@ -26,9 +26,16 @@ ContextPool::~ContextPool() {
 }
 
 ContextPool::Lease ContextPool::take() {
-  if (gpu_ == nullptr) return take_in_scope();
-  const DeviceScope scope(gpu_->index());
-  return take_in_scope();
+  if (gpu_ != nullptr) {
+    const DeviceScope scope(gpu_->index());
+    return take_in_scope();
+  }
+  // A run on the CPU is over when its context comes back.
+  const auto shelf = shelf_.lock();
+  if (shelf->unused.empty()) return {*this, std::make_shared<Context>()};
+  Lease lease(*this, std::move(shelf->unused.back()));
+  shelf->unused.pop_back();
+  return lease;
 }
 
 ContextPool::Lease ContextPool::take_in_scope() {

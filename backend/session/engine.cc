@@ -147,7 +147,7 @@ std::vector<Value> Engine::run_on_cpu(Request& request, Frame& frame) {
   Interpreter interpreter(program_, frame, request.cpu, request.stats);
   interpreter.observe_with(request.observer);
   for (std::size_t i = 0; i < graph.inputs.size(); ++i)
-    frame.slots[graph.inputs[i]].host = *request.inputs[i];
+    frame.slots[graph.inputs[i]].borrowed = request.inputs[i];
   interpreter.run(program_.main());
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());

@@ -194,6 +194,17 @@ TEST(Executor, AnOutputNeverSharesMemoryWithAnInputOrAWeight) {
   EXPECT_TRUE(same(session.run(in_order({x}))[1].tensor(), floats({1}, {2})));
 }
 
+TEST(Executor, AnInputThatOnlyTheRequestOwnsIsNotOverwritten) {
+  for (const char* nodes : {"y = Neg(x)", "view = Identity(x)  y = Neg(view)"}) {
+    const Session session = open_graph(
+        std::string("g (float[2] x) => (float[2] y) {") + nodes + "}", {.device = "cpu"});
+    const std::vector<NamedValue> request = in_order({floats({2}, {1, 2})});
+    ASSERT_EQ(request[0].value.tensor().owner().use_count(), 1);
+    EXPECT_TRUE(same(session.run(request)[0].tensor(), floats({2}, {-1, -2})));
+    EXPECT_TRUE(same(request[0].value.tensor(), floats({2}, {1, 2})));
+  }
+}
+
 TEST(Executor, MemoryLimitsRefuseARunAndLeaveTheSessionUsable) {
   for (const std::string& device : devices()) {
     const Session session =
