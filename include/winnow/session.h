@@ -64,6 +64,10 @@ struct SessionOptions {
   std::optional<std::string> kernel_cache;
 
   std::string dump_kernels;  // A folder to write the source of each generated kernel to.
+
+  // Lets convolutions and matrix products on the GPU round float operands to TF32, which has 10
+  // bits of fraction, so that they run on tensor cores.
+  bool tf32 = false;
 };
 
 struct RunStats {
