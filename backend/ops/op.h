@@ -170,7 +170,7 @@ struct IndexInput {
   Extents (*bounds)(const Node&, std::span<const Extents> inputs) = nullptr;
 };
 
-inline constexpr int kNewestOpset = 27;
+inline constexpr int kNewestOpset = 29;
 
 struct OpDef {
   std::string_view op;

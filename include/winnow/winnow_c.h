@@ -76,6 +76,8 @@ enum {
   WINNOW_FLOAT8E8M0 = 24,
   WINNOW_UINT2 = 25,
   WINNOW_INT2 = 26,
+  WINNOW_FLOAT6E2M3 = 27,
+  WINNOW_FLOAT6E3M2 = 28,
 };
 
 // The bytes that one element takes; 0 for a number that is no type.
