@@ -1,4 +1,4 @@
-"""Measures again, and rewrites the tables of docs/performance.md. Times need a quiet machine."""
+"""Measures again, and rewrites benchmarks/recorded and the tables of docs/performance.md."""
 
 import argparse
 import json
@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from driver import native, report, targets
+from driver import native, recorded, report, targets
 from driver.compare import Row
 
 FOLDER = Path(__file__).resolve().parent
 PAGE = FOLDER.parent / "docs/performance.md"
-CHART = PAGE.with_name("performance-cpu.svg")
+CHART = recorded.FOLDER / "cpu-workloads.svg"
 
 
 def printed_by(*command: object) -> str:
@@ -67,7 +67,8 @@ def op_tables(output: Path) -> dict[str, str]:
     return {
         "cpu-targets": f"On {hardware}:\n\n"
         + report.markdown(["Target", "1 thread", many], verdicts),
-        "cpu-workloads": report.markdown([*header, f"{many}, us", "Over ORT"], rows),
+        "cpu-workloads": f"![winnow's speed over ONNX Runtime's]({CHART.name})\n\n"
+        + report.markdown([*header, f"{many}, us", f"Over ORT, {many}"], rows),
         "cpu-scaling": scaling.read_text().partition("\n\n")[2],
     }
 
@@ -102,8 +103,11 @@ def gpu_tables(output: Path) -> dict[str, str]:
 
 
 def rewrite(tables: dict[str, str]) -> None:
+    """A table goes to its file, if `recorded.TITLES` has one, and else to its block of the page."""
+    for name in tables.keys() & recorded.TITLES.keys():
+        recorded.write(name, tables.pop(name))
     page = PAGE.read_text()
-    for name, text in tables.items():
+    for name, text in (tables | {"summary": recorded.summary()}).items():
         block = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
         if block is None:
             sys.exit(f"{PAGE} has no block for {name}")

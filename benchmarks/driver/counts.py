@@ -7,7 +7,7 @@ from pathlib import Path
 
 from driver import native, targets
 from driver.assembly import Launch, Resources, occupancy
-from driver.report import markdown
+from driver.report import markdown, span
 from driver.table import Listing
 
 _SECTOR_BYTES = 32
@@ -59,13 +59,6 @@ def count(listing: Listing, folder: Path) -> Counts:
     return Counts(listing.name, workload.compulsory_bytes(True), counters, launches, same)
 
 
-def _span(values: list[float], pattern: str) -> str:
-    if not values:
-        return "not read"
-    least, most = format(min(values), pattern), format(max(values), pattern)
-    return least if least == most else f"{least} to {most}"
-
-
 def targets_table(counts: list[Counts]) -> str:
     rows = []
     for target in targets.ON_GPU:
@@ -73,8 +66,8 @@ def targets_table(counts: list[Counts]) -> str:
             launches, waits = (
                 [each.counters[name] + 0.0 for each in covered] for name in ("launches", "waits")
             )
-            sectors = _span([each.sectors_ratio for each in covered], ".2f")
-            cells = [_span(launches, ".0f"), _span(waits, ".0f"), sectors]
+            sectors = span([each.sectors_ratio for each in covered], ".2f")
+            cells = [span(launches, ".0f"), span(waits, ".0f"), sectors]
             rows.append([target.subject, target.goal, target.verdict([]), *cells])
     return markdown(
         ["Workloads", "Target on an H100", "Time", "Launches", "Waits", "Sectors"], rows
@@ -114,12 +107,12 @@ def kernels_table(used: dict[Launch, Resources]) -> str:
         rows.append(
             [
                 f"`{name}`",
-                _span([need.registers for need in needs], "d"),
+                span([need.registers for need in needs], "d"),
                 max(need.spilled_bytes for need in needs),
                 max(need.stack_bytes for need in needs),
-                _span([occupancy(*variant) for variant in variants.items()], ".0%"),
-                _span([need.widest_load for need in needs if need.widest_load is not None], "d"),
-                _span([need.widest_store for need in needs if need.widest_store is not None], "d"),
+                span([occupancy(*variant) for variant in variants.items()], ".0%"),
+                span([need.widest_load for need in needs if need.widest_load is not None], "d"),
+                span([need.widest_store for need in needs if need.widest_store is not None], "d"),
             ]
         )
     header = ["Registers", "Spilled", "Stack", "Occupancy", "Widest load", "Widest store"]

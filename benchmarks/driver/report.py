@@ -20,6 +20,13 @@ def ratio(value: float) -> str:
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}x"
 
 
+def span(values: list[float], pattern: str) -> str:
+    if not values:
+        return "not read"
+    least, most = format(min(values), pattern), format(max(values), pattern)
+    return least if least == most else f"{least} to {most}"
+
+
 def _marked(result: PeerResult) -> str:
     return ratio(result.speedup) + "†" * result.weaker + "‡" * result.by_host
 

@@ -54,6 +54,16 @@ _mean = statistics.geometric_mean
 _OPS = "^(?!tail_)"
 _ELEMENTWISE = "^(greater|less|equal|and|or|xor|not|shift|bitwise)_"
 
+FAMILIES = {
+    "Gather, GatherND": "^gather_",
+    "ScatterND": "^scatter_",
+    "TopK": "^topk_",
+    "NonMaxSuppression": "^nms_",
+    "CumSum": "^cumsum_",
+    "Slice": "^slice_",
+    "Comparisons, logical and bitwise ops": _ELEMENTWISE,
+    "Whole tails": "^tail_",
+}
 ON_CPU = [
     Target(
         "The named ops",

@@ -1,26 +1,19 @@
-"""Holds each GPU workload to the counts that docs/performance.md gives for it."""
+"""Holds each GPU workload to the counts that benchmarks/recorded/gpu-counts.md gives for it."""
 
 import json
-import re
 import sys
 
 import pytest
 from programs import HAS_CUDA, ROOT, execute
 
+sys.path.insert(0, str(ROOT / "benchmarks"))
+from driver import recorded
+
 pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="the build has no CUDA")
 
 SECTOR_BYTES = 32
 ROUNDING_AND_COMPILERS = 1.03
-
-
-def documented_budgets():
-    page = (ROOT / "docs/performance.md").read_text()
-    table = re.search(r"<!-- gpu-counts -->\n(.*?)<!-- end -->", page, re.DOTALL)[1]
-    header, _, *rows = (line.strip("| ").split(" | ") for line in table.strip().splitlines())
-    return {row[0].split()[0]: dict(zip(header, row, strict=True)) for row in rows}
-
-
-BUDGETS = documented_budgets()
+BUDGETS = {name.split()[0]: row for name, row in recorded.read("gpu-counts").items()}
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +22,10 @@ def counts(tmp_path_factory):
     result = execute(sys.executable, ROOT / "benchmarks/run.py", "counts", "--output", folder)
     assert result.returncode == 0, result.stderr
     return json.loads((folder / "counts.json").read_text())
+
+
+def test_the_summary_is_that_of_the_recorded_tables():
+    assert recorded.summary() in (ROOT / "docs/performance.md").read_text()
 
 
 def test_every_workload_has_a_budget(counts):
