@@ -21,8 +21,8 @@ enum class ScalarOp : uint8_t {
   kIsInf,  // To bool. +inf counts if alpha is not 0, and -inf if beta is not.
   kNot,    // Logical on bool, bitwise on integers.
   kNeg, kAbs, kSign, kRelu, kFloor, kCeil, kRound, kSqrt, kReciprocal, kExp, kLog, kErf,
-  kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh,
-  kSigmoid, kHardSwish, kSoftplus, kSoftsign, kGelu, kGeluTanh, kMish,
+  kExpm1, kLog1p, kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kAsinh, kAcosh,
+  kAtanh, kSigmoid, kHardSwish, kSoftplus, kSoftsign, kGelu, kGeluTanh, kMish,
   kLeakyRelu, kElu, kCelu, kSwish, kThresholdedRelu,  // With alpha.
   kHardSigmoid,  // With alpha and beta.
   kSelu,         // With alpha, and gamma as beta.
@@ -220,6 +220,8 @@ WINNOW_HOST_DEVICE auto unary([[maybe_unused]] ScalarParams params, T x) {
   else if constexpr (kOp == Op::kExp) return exp(x);
   else if constexpr (kOp == Op::kLog) return log(x);
   else if constexpr (kOp == Op::kErf) return erf(x);
+  else if constexpr (kOp == Op::kExpm1) return expm1(x);
+  else if constexpr (kOp == Op::kLog1p) return log1p(x);
   else if constexpr (kOp == Op::kSin) return sin(x);
   else if constexpr (kOp == Op::kCos) return cos(x);
   else if constexpr (kOp == Op::kTan) return tan(x);
@@ -251,7 +253,16 @@ WINNOW_HOST_DEVICE T truncated_remainder(T a, T b) {
 template <typename T>
 WINNOW_HOST_DEVICE T floored_remainder(T a, T b) {
   const T rest = truncated_remainder(a, b);
-  return rest != 0 && is_negative(rest) != is_negative(b) ? T(rest + b) : rest;
+  if (rest == 0) return is_negative(b) ? T(-T(0)) : T(0);
+  return is_negative(rest) != is_negative(b) ? T(rest + b) : rest;
+}
+
+// A count that is negative, or the type's width or more, shifts every bit out.
+template <typename T>
+WINNOW_HOST_DEVICE auto shift_right(T a, T count) {
+  constexpr uint32_t kBits = 8 * sizeof(T);
+  if constexpr (kIsSigned<T>) return a >> (wrapping(count) < kBits ? count : kBits - 1);
+  else return count < kBits ? wrapping(a) >> count : 0;
 }
 
 template <typename T>
@@ -278,8 +289,9 @@ WINNOW_HOST_DEVICE auto binary(T a, T b) {
   else if constexpr (kOp == Op::kAnd) return a & b;
   else if constexpr (kOp == Op::kOr) return a | b;
   else if constexpr (kOp == Op::kXor) return a ^ b;
-  else if constexpr (kOp == Op::kShiftLeft) return b < 8 * sizeof(T) ? wrapping(a) << b : 0;
-  else if constexpr (kOp == Op::kShiftRight) return b < 8 * sizeof(T) ? wrapping(a) >> b : 0;
+  else if constexpr (kOp == Op::kShiftLeft)
+    return wrapping(b) < 8 * sizeof(T) ? wrapping(a) << b : 0;
+  else if constexpr (kOp == Op::kShiftRight) return shift_right(a, b);
   else if constexpr (kOp == Op::kAdd) return wrapping(a) + wrapping(b);
   else if constexpr (kOp == Op::kSub) return wrapping(a) - wrapping(b);
   else if constexpr (kOp == Op::kMul) return wrapping(a) * wrapping(b);

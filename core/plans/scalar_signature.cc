@@ -19,7 +19,8 @@ bool reads_only_bits(ScalarOp op, DType type) {
   using enum ScalarOp;
   if (op == kWhere) return true;
   if (type == DType::kBool) return op != kNot;
-  constexpr ScalarOp kSignBlind[] = {kNot, kNeg, kEqual, kAnd, kOr, kXor, kAdd, kSub, kMul};
+  constexpr ScalarOp kSignBlind[] = {kNot, kNeg,       kEqual, kAnd, kOr,
+                                     kXor, kShiftLeft, kAdd,   kSub, kMul};
   return !is_floating(type) && std::count(std::begin(kSignBlind), std::end(kSignBlind), op) != 0;
 }
 

@@ -81,6 +81,7 @@ class ScalarSignatures {
   constexpr void add_signed(DType type) {
     add_number(type);
     add({ScalarOp::kAbs, ScalarOp::kRelu}, type, type);
+    add({ScalarOp::kShiftRight}, type, type, type);
   }
 
   constexpr void add_unsigned(DType type) {

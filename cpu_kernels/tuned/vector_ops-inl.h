@@ -122,10 +122,13 @@ HWY_INLINE V hard_sigmoid(V x, V slope, V offset) {
 
 template <ScalarOp kOp, class V>
 HWY_INLINE V shift(V x, V by) {
-  const V width = constant<V>(8 * sizeof(hn::TFromV<V>));
-  const V legal = hn::And(by, hn::Sub(width, constant<V>(1)));
-  return hn::IfThenElseZero(hn::Eq(by, legal),
-                            kOp == ScalarOp::kShiftLeft ? hn::Shl(x, legal) : hn::Shr(x, legal));
+  const V most = constant<V>(8 * sizeof(hn::TFromV<V>) - 1);
+  const V legal = hn::And(by, most);
+  if constexpr (hwy::IsSigned<hn::TFromV<V>>())  // Only a right shift reads its operand as signed.
+    return hn::Shr(x, hn::IfThenElse(hn::Eq(by, legal), legal, most));
+  else
+    return hn::IfThenElseZero(hn::Eq(by, legal),
+                              kOp == ScalarOp::kShiftLeft ? hn::Shl(x, legal) : hn::Shr(x, legal));
 }
 
 // A comparison gives a mask. For an op of one operand, `b` and `c` are its alpha and beta.
