@@ -3,6 +3,7 @@
 
 #include "core/dim.h"
 #include "core/fault.h"
+#include "cuda_kernels/primitives/try_lock.cuh"
 
 namespace winnow {
 
@@ -31,33 +32,31 @@ struct RunReport {
 
 // In device memory, for the life of a queue. Nothing clears it between runs but a fault.
 struct RunState {
-  unsigned long long fault_rank;
-  int32_t fault_lock;
-  volatile RunReport* report;
+  unsigned long long fault_rank;  // Raised by every thread that fails.
+  TryLock fault_lock;
+  RunReport* report;           // Set by the host.
   int64_t counts[kMaxCounts];  // Each is set, in every run, before a later launch reads it.
 };
 
 #ifdef __CUDACC__
+inline __device__ void store_for_host(FaultRecord* record, const FaultRecord& fault) {
+  store_relaxed_system(&record->rank, fault.rank);
+  store_relaxed_system(&record->kind, fault.kind);
+  store_relaxed_system(&record->value, fault.value);
+  store_relaxed_system(&record->bound, fault.bound);
+}
+
 // Out of line, so that it takes no room in a kernel's loop.
 inline __device__ __noinline__ void record_fault(RunState* state, unsigned long long rank,
                                                  FaultKind kind, int64_t value, int64_t bound) {
   if (atomicMax(&state->fault_rank, rank) >= rank) return;
   // The details take several words, so a thread that has since been outranked must not write.
-  volatile RunState* shared = state;
-  for (bool done = false; !done && shared->fault_rank == rank;) {
-    if (atomicCAS(&state->fault_lock, 0, 1) != 0) continue;
-    __threadfence_system();
-    if (shared->fault_rank == rank) {
-      volatile FaultRecord& fault = state->report->fault;
-      fault.rank = rank;
-      fault.kind = static_cast<int64_t>(kind);
-      fault.value = value;
-      fault.bound = bound;
-    }
-    __threadfence_system();
-    atomicExch(&state->fault_lock, 0);
-    done = true;
-  }
+  const auto is_first = [&] { return load_relaxed(&state->fault_rank) == rank; };
+  const auto write = [&] {
+    if (is_first())
+      store_for_host(&state->report->fault, {rank, static_cast<int64_t>(kind), value, bound});
+  };
+  for (bool done = false; !done && is_first();) done = state->fault_lock.try_run(write);
 }
 #endif
 
@@ -73,7 +72,7 @@ struct Run {
   __device__ void set_count(const Dim& count, int64_t value) const {
     if (count.is_known()) return;
     state->counts[count.count] = value;
-    state->report->counts[count.count] = value;
+    store_relaxed_system(&state->report->counts[count.count], value);
   }
 
   // The caller goes on, skipping the bad access and writing zero.
@@ -81,6 +80,9 @@ struct Run {
     record_fault(state, ~(uint64_t(step) << FaultRecord::kPositionBits | position), kind, value,
                  bound);
   }
+
+  // Whether an earlier launch has failed. Faults of this one may show or not.
+  __device__ bool has_failed() const { return load_relaxed(&state->fault_rank) != 0; }
 
   // The wrapped index, or -1 after recording that it is out of range.
   __device__ int64_t checked_index(int64_t index, int64_t length, int64_t position) const {

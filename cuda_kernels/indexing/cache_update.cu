@@ -31,7 +31,7 @@ struct CacheWalk {
 
   // For a whole block to call. Each checks every index, which is cheaper than another launch.
   __device__ bool is_refused(Run run, const int64_t* write_indices) const {
-    bool failed = threadIdx.x == 0 && has_failed(run);
+    bool failed = threadIdx.x == 0 && run.has_failed();
     const Index checks = write_indices == nullptr || circular ? 0 : run.size(batch);
     for (Index sample = threadIdx.x; sample < checks; sample += kThreads)
       failed |= first_row(run, write_indices, sample) < 0;

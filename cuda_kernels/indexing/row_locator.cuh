@@ -28,10 +28,6 @@ __device__ Index threads_in_grid() {
   return Index{gridDim.x} * blockDim.x;
 }
 
-__device__ inline bool has_failed(Run run) {
-  return static_cast<volatile RunState*>(run.state)->fault_rank != 0;
-}
-
 // A size to divide by: with a multiplication, where the host knows it.
 template <typename Index>
 struct Radix {
@@ -110,7 +106,7 @@ struct RowLocator {
 #pragma unroll
       for (int i = 0; i < N; ++i) rows[i] += coordinates[i] * stride;
     }
-    const Index count = stops_at_fault && has_failed(run) ? 0 : run.size(items);
+    const Index count = stops_at_fault && run.has_failed() ? 0 : run.size(items);
     const Index stride = run.size(outermost_stride);
     Index tuple_numbers[N];
 #pragma unroll

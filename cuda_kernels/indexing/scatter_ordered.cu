@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
 
   const uint64_t items = run.size(locator.items);
   if (ownership.all_or_nothing) {
-    bool failed = threadIdx.x == 0 && has_failed(run);
+    bool failed = threadIdx.x == 0 && run.has_failed();
     for_each_item<uint64_t>(run, locator, indices, 0, items, threadIdx.x, kOwnerThreads,
                             [&](uint64_t, uint64_t row) { failed |= row == kNoRow; });
     if (__syncthreads_or(failed)) return;

@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kThreads)
   constexpr int kUnits = 4;
   const uint64_t slots = run.size(claims.slots), share = walk.slots_per_warp;
   const Index width = run.size(walk.row_units.size);
-  const Index units = walk.all_or_nothing && has_failed(run) ? 0 : share * width;
+  const Index units = walk.all_or_nothing && run.has_failed() ? 0 : share * width;
   for (uint64_t first_slot = thread_in_grid<uint64_t>() / kWarpSize * share; first_slot < slots;
        first_slot += threads_in_grid<uint64_t>() / kWarpSize * share) {
     // Each lane takes a claim out of the table.

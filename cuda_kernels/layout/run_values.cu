@@ -30,14 +30,13 @@ __global__ void copy_prefix(Run run, Dim size, const uint8_t* from, uint8_t* to)
 
 __global__ void set_fault_aside(RunState* state) {
   if (state->fault_rank == 0) return;
-  volatile RunReport& report = *state->report;
-  report.earlier_fault.rank = report.fault.rank;
-  report.earlier_fault.kind = report.fault.kind;
-  report.earlier_fault.value = report.fault.value;
-  report.earlier_fault.bound = report.fault.bound;
-  report.fault.rank = state->fault_rank = 0;
-  __threadfence_system();  // The host may be polling the number.
-  report.earlier_faults = report.earlier_faults + 1;
+  RunReport& report = *state->report;
+  const FaultRecord& fault = report.fault;
+  store_for_host(&report.earlier_fault, {load_relaxed(&fault.rank), load_relaxed(&fault.kind),
+                                         load_relaxed(&fault.value), load_relaxed(&fault.bound)});
+  store_relaxed_system(&report.fault.rank, state->fault_rank = 0);
+  // The host may be polling the number.
+  store_release_system(&report.earlier_faults, load_relaxed(&report.earlier_faults) + 1);
 }
 
 }  // namespace
