@@ -109,6 +109,12 @@ class Recorder {
   // Whether offsets up to `span` may be 32-bit. Tests turn this off for small inputs too.
   bool fits_32_bits(int64_t span) const { return span <= tuning("max_32_bit_span"); }
 
+  // The session's one object for `key`, made on first use, through which a launcher can ask a
+  // library about the card. Threads share it. Null where launches are only being described.
+  virtual void* advisor(std::string_view /*key*/, std::shared_ptr<void> (* /*make*/)()) const {
+    return nullptr;
+  }
+
   virtual RunRef run() = 0;
 
   // Memory for this node's launches, aligned to 256 bytes.

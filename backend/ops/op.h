@@ -185,6 +185,9 @@ struct OpDef {
   // output that is not a host input; a no sends the node to the CPU.
   bool (*cuda_takes)(DType) = nullptr;
 
+  // For an op that calls a library: loads it, and says what to install if that fails.
+  std::string (*cuda_lacks)() = nullptr;
+
   // Inputs whose elements the shape rule reads, such as axes or K.
   InputSet host_inputs;
 
@@ -208,6 +211,9 @@ struct OpDef {
   IndexInput indices;
 
   Cost cost = Cost::kLight;
+
+  // Whether it applies its weights at many positions, and so is worth the GPU however few they are.
+  bool slides_weights = false;
 
   // Whether it is a light step of selection, which compares, masks or cuts.
   bool filters = false;
