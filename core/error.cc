@@ -56,6 +56,9 @@ void throw_fault(const Fault& fault) {
     case FaultKind::kTooManyRequested:
       message = fmt::format("K = {} is outside [0, {}], the length of the axis", value, bound);
       break;
+    case FaultKind::kNoPossibleClass:
+      message = fmt::format("row {} has no possible class", value);
+      break;
   }
   throw InvalidArgument(message, value);
 }

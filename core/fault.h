@@ -11,6 +11,7 @@ enum class FaultKind : int32_t {
   kValueOutOfRange,   // `value` is not in [0, bound].
   kDivisionByZero,    // Integers only.
   kTooManyRequested,  // `value` elements were asked of `bound`.
+  kNoPossibleClass,   // Row `value` of a distribution has no weight.
 };
 
 struct Fault {
