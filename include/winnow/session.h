@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,37 @@
 namespace winnow {
 
 enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning };
+
+struct MemoryStats {
+  std::int64_t host_used_bytes = 0;
+  std::int64_t host_cached_bytes = 0;
+  PoolStats device;
+};
+
+struct RuntimeOptions {
+  int threads = 0;                // As in SessionOptions.
+  std::int64_t host_bytes = 0;    // As in Limits, for all of the runtime's sessions together.
+  std::int64_t device_bytes = 0;  // The same, on each GPU.
+};
+
+// What sessions can share: CPU threads, host memory, and for each GPU a memory pool, library
+// handles and compiled kernels. Each is made on first use. Thread-safe, and copies share it.
+class WINNOW_API Runtime {
+ public:
+  explicit Runtime(const RuntimeOptions& options = {});
+
+  // Summed over its GPUs.
+  MemoryStats memory() const;
+
+  // Gives back the memory that no session holds.
+  void trim() const;
+
+  class State;
+
+ private:
+  friend class Engine;
+  std::shared_ptr<State> state_;
+};
 
 struct SessionOptions {
   // "cpu", "cuda", "cuda:N", or "auto": the GPU if any, but not for small regions of exact ops.
@@ -39,6 +71,9 @@ struct SessionOptions {
 
   // A pool to share. It decides which GPU is used, and its limit stands for limits.device_bytes.
   std::optional<GpuPool> pool;
+
+  // A runtime to share. Its options stand for `threads` and for the limits on bytes.
+  std::optional<Runtime> runtime;
 
   std::vector<CustomOp> custom_ops;
 
@@ -85,12 +120,16 @@ struct RunOptions {
   std::optional<std::chrono::steady_clock::time_point> deadline;
 
   RunStats* stats = nullptr;
+
+  // For run(): the caller's tensors to write the outputs to, by position. Each has its output's
+  // type and shape, and overlaps no input and no other. A default Tensor leaves one to winnow.
+  std::span<const Tensor> outputs;
 };
 
 struct EnqueueOptions {
   CudaStream stream = nullptr;
 
-  // Outputs that are not listed get memory from the session's pool.
+  // Outputs that are not listed get memory from the session's pool, or from `allocate`.
   std::vector<OutputBuffer> outputs;
 
   // Rather than block for a CPU node or a read-back, throw InvalidArgument, naming the node,
@@ -98,18 +137,16 @@ struct EnqueueOptions {
   bool strict = false;
 
   RunOptions run;
+
+  // If set, it gives the memory for an output: aligned to 16 bytes, and ready for work on `stream`.
+  // The calling thread calls it, in the order of the outputs, with the upper bound of each shape.
+  std::function<void*(std::size_t output, DType type, const Extents& extents)> allocate;
 };
 
 struct PortInfo {
   std::string name;
   ValueType type;
   bool required = true;
-};
-
-struct MemoryStats {
-  std::int64_t host_used_bytes = 0;
-  std::int64_t host_cached_bytes = 0;
-  PoolStats device;
 };
 
 class Engine;
