@@ -63,7 +63,7 @@ class CpuCall : public OpCall, public CpuContext {
   virtual void set_output(int output, Value value) = 0;
 
   // Allocates an output, uninitialised, and gives a tensor that shares its elements.
-  Tensor output(int i, DType type, Extents extents);
+  virtual Tensor output(int i, DType type, Extents extents);
   Tensor output(int i, DType type, const Shape& shape);
   Tensor output(int i, DType type, std::initializer_list<int64_t> extents);
 
