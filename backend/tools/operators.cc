@@ -1,4 +1,4 @@
-// Joins ONNX's schemas, the loader's rules and the registry.
+// Joins ONNX's schemas, the loader's rules, the vendors' ops and the registry.
 #include "winnow/operators.h"
 
 #include <map>
@@ -7,6 +7,7 @@
 #include "backend/ops/registry.h"
 #include "graph/load/rules.h"
 #include "graph/load/schema.h"
+#include "graph/load/vendor/vendor.h"
 
 namespace winnow {
 namespace {
@@ -27,6 +28,12 @@ void add_traits(const OpDef& definition, OperatorInfo& info) {
   info.sized_by_data = definition.sized_by_data;
 }
 
+void add_kernels(const OpDef& definition, OperatorInfo& info) {
+  add_traits(definition, info);
+  for (OperatorType& each : info.types)
+    each.has_cuda_kernel = gpu_refusal(definition, ValueKind::kTensor, each.type).empty();
+}
+
 class Catalogue {
  public:
   void add(const OpFacts& facts) {
@@ -41,11 +48,9 @@ class Catalogue {
   void add(const OpDef& definition) {
     if (definition.domain == kInternalDomain) return;
     OperatorInfo& info = entry(definition.domain, definition.op);
-    add_traits(definition, info);
+    add_kernels(definition, info);
     const bool needs_no_kernel = definition.cpu == nullptr || info.role == OperatorRole::kShape;
     info.implementation = needs_no_kernel ? Implementation::kPlanner : Implementation::kKernel;
-    for (OperatorType& each : info.types)
-      each.has_cuda_kernel = gpu_refusal(definition, ValueKind::kTensor, each.type).empty();
     // Its CPU kernel serves only sessions that turn rewrites off.
     if (info.name == "Compress") info.implementation = Implementation::kRewrite;
   }
@@ -60,6 +65,15 @@ class Catalogue {
     for (OperatorType& each : info.types)
       if (each.first_opset == info.first_opset) each.first_opset = 1;
     info.first_opset = 1;
+  }
+
+  void add(const VendorOp& op) {
+    OperatorInfo& info = entry(op.domain, op.op);
+    info.implementation = op.expand != nullptr ? Implementation::kRewrite : Implementation::kKernel;
+    for (const DType type : Schema::of(op).data_types()) info.types.push_back({type});
+    if (op.expand != nullptr) return;
+    for (const OpDef& definition : Registry::builtin().definitions(kInternalDomain, op.op))
+      add_kernels(definition, info);
   }
 
   std::vector<OperatorInfo> sorted() && {
@@ -86,6 +100,7 @@ std::vector<OperatorInfo> operators() {
   for (const OpFacts& facts : all_op_facts()) catalogue.add(facts);
   for (const OpDef& definition : Registry::builtin().all()) catalogue.add(definition);
   for (const Rule& rule : all_rules()) catalogue.add(rule);
+  for (const VendorOp* op : all_vendor_ops()) catalogue.add(*op);
   return std::move(catalogue).sorted();
 }
 

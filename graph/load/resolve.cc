@@ -11,9 +11,11 @@
 #include "graph/load/bodies.h"
 #include "graph/load/expansions.h"
 #include "graph/load/functions.h"
+#include "graph/load/missing_ops.h"
 #include "graph/load/overridable.h"
 #include "graph/load/rules.h"
 #include "graph/load/schema.h"
+#include "graph/load/vendor/vendor.h"
 
 namespace winnow {
 namespace {
@@ -127,6 +129,7 @@ class Resolver {
     bind_main_inputs(scope);
     bind_initializers(source_.graph, scope);
     for (const SourceNode& node : source_.graph.nodes) resolve_node(node, scope, model_.main);
+    if (!missing_.empty()) throw missing_.refusal();
     if (source_.graph.outputs.empty()) throw error<InvalidModel>("the graph has no outputs");
     for (const Port& output : source_.graph.outputs) {
       const ValueId value = scope.find(output.name);
@@ -243,9 +246,10 @@ class Resolver {
 
   void resolve_node(const SourceNode& source, Scope& scope, Graph& graph) {
     const std::string name = scope.qualify(display_name(source));
+    std::vector<ValueId> outputs;
     try {
       Call call = bind(source, scope, name);
-      const std::vector<ValueId> outputs = call.node.outputs;
+      outputs = call.node.outputs;
       const SourceFunction* function = functions_.find(source);
       if (scope.frame.is_schemas && source.domain == kInternalDomain) {
         inline_body(call.node, *find_body(*scope.frame.call, call.node.text("graph")), graph);
@@ -255,13 +259,14 @@ class Resolver {
       } else {
         resolve_op(std::move(call), scope.frame, graph);
       }
-      // Only now, so that a body cannot read the node's own outputs.
-      for (std::size_t at = 0; at < outputs.size(); ++at)
-        if (outputs[at] != kNoValue) scope.values[source.outputs[at]] = outputs[at];
     } catch (Error& failure) {
+      // Once an op is missing, the rest is read only to find the others.
       failure.blame(name, source.op);
-      throw;
+      if (missing_.empty() || dynamic_cast<LimitExceeded*>(&failure) != nullptr) throw;
     }
+    // Only now, so that a body cannot read the node's own outputs.
+    for (std::size_t at = 0; at < outputs.size(); ++at)
+      if (outputs[at] != kNoValue) scope.values[source.outputs[at]] = outputs[at];
   }
 
   bool is_defined(const Node& node) const {
@@ -271,7 +276,7 @@ class Resolver {
     });
   }
 
-  InvalidModel unsupported(const Node& node) const {
+  InvalidModel unsupported(const Node& node) {
     std::vector<std::string> imports;
     for (const auto& [domain, version] : source_.opsets)
       imports.push_back(fmt::format("{} {}", domain_name(domain), version));
@@ -287,10 +292,12 @@ class Resolver {
                                first, last);
     if (const auto newest = newest_opset(node.domain); supported.empty() && newest)
       supported = fmt::format("winnow reads that domain at opsets 1 to {}", *newest);
-    return error<InvalidModel>(
+    const std::string reason = fmt::format(
         "op '{}' of domain '{}' is not supported at opset {} (the model imports {}); {}", node.op,
         domain_name(node.domain), node.opset, fmt::join(imports, ", "),
         supported.empty() ? "no op of that name is registered" : supported);
+    missing_.add(node, domain_name(node.domain), reason);
+    return InvalidModel(reason);
   }
 
   void resolve_op(Call call, const Frame& frame, Graph& graph) {
@@ -299,6 +306,8 @@ class Resolver {
         node.opset > newest_opset(node.domain).value_or(INT32_MAX))
       throw unsupported(node);
     const auto schema = Schema::find(node.domain, node.op, node.opset);
+    if (const VendorOp* op = schema || is_defined(node) ? nullptr : find_vendor_op(node))
+      return place_vendors(*op, std::move(node), graph);
     if (schema) {
       // Hints of the first opsets that mean nothing for inference.
       drop_attribute(node, "consumed_inputs");
@@ -330,6 +339,34 @@ class Resolver {
   void check(const Schema& schema, const Node& node) const {
     schema.check_signature(node);
     schema.check_types(node, input_types(node));
+  }
+
+  void place_vendors(const VendorOp& op, Node node, Graph& graph) {
+    const Schema schema = Schema::of(op);
+    if (op.is_plugin) unwrap_single_numbers(node);
+    check(schema, node);
+    schema.add_defaults(node);
+    for (const ValueId input : node.inputs)
+      if (input != kNoValue && type_of(input).element == DType::kUndefined)
+        throw error<InvalidModel>("it depends on the type of '{}', which is unknown",
+                                  model_.values[input].name);
+    if (op.expand == nullptr) {
+      node.domain = kInternalDomain;
+      node.opset = 1;
+      return place({std::move(node)}, schema, graph);
+    }
+    std::vector<Node> added;
+    vendor::Expansion expansion(model_, added, node);
+    op.expand(expansion);
+    for (Node& each : added) {
+      charge_node();
+      if (each.domain.empty() || each.domain == kInternalDomain) {
+        place_rewritten(std::move(each), false, graph);
+      } else {
+        const VendorOp& inner = *find_vendor_op(each);
+        place_vendors(inner, std::move(each), graph);
+      }
+    }
   }
 
   void place_rewritten(Node node, bool is_unchecked, Graph& graph) {
@@ -480,6 +517,7 @@ class Resolver {
   const LoadOptions& options_;
   LocalFunctions functions_;
   Model model_;
+  MissingOps missing_;
   std::unordered_map<const NamedValue*, ValueId> weight_inputs_;  // By their initializers.
   int64_t nodes_ = 0;
   int64_t copied_bytes_ = 0;

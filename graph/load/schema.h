@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ namespace winnow {
 // graph attribute of the call. Its attribute "graph" names which.
 inline constexpr std::string_view kInlineGraphOp = "InlineGraph";
 
+struct VendorOp;
+
 // One version of one operator.
 class Schema {
  public:
@@ -28,6 +31,8 @@ class Schema {
 
   // The last version that is not deprecated.
   static std::optional<Schema> newest(const std::string& domain, const std::string& op);
+
+  static Schema of(const VendorOp& op);
 
   int since() const;
   bool has_attribute(const std::string& name) const;
@@ -40,6 +45,9 @@ class Schema {
 
   // Adds the attributes that the node lacks and that have a default.
   void add_defaults(Node& node) const;
+
+  // The element types of its data: the first input or output that may have more than one.
+  std::set<DType> data_types() const;
 
   // The kind and element type of each output of a node that has no subgraph.
   std::vector<ValueType> infer(const Node& node, std::span<const ValueType> inputs) const;

@@ -239,6 +239,8 @@ std::optional<Schema> Schema::newest(const std::string& domain, const std::strin
 
 int Schema::since() const { return schema_->since_version(); }
 
+std::set<DType> Schema::data_types() const { return element_types(*schema_); }
+
 bool Schema::has_attribute(const std::string& name) const {
   return schema_->attributes().contains(name);
 }
