@@ -34,7 +34,8 @@ if(WINNOW_ONEDNN)
   target_link_libraries(winnow_cpu_kernels PRIVATE DNNL::dnnl)
   set_source_files_properties(tuned/no_onednn.cc PROPERTIES HEADER_FILE_ONLY ON)
 else()
-  set_source_files_properties(tuned/onednn.cc PROPERTIES HEADER_FILE_ONLY ON)
+  file(GLOB onednn_files tuned/onednn_*.cc)
+  set_source_files_properties(${onednn_files} PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 
 # AddressSanitizer's frames would misalign the AVX-512 vectors that clang passes on the stack.

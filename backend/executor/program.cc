@@ -29,6 +29,8 @@ Capability capability_of(const Model& model, const Node& node, const OpDef& defi
   capability.is_exact = definition.exact || std::ranges::all_of(node.outputs, [&](ValueId id) {
                           return id == kNoValue || holds_no_reals(model.values[id].type.element);
                         });
+  // Each device has its own generator, so a node that moved would draw the same numbers twice.
+  if (definition.random && node.has("seed")) capability.is_exact = false;
   std::vector<ValueId> on_device = node.outputs;
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     capability.uses.push_back(use_of(definition, i));

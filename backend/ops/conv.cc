@@ -7,7 +7,6 @@
 #include "backend/ops/nn/window.h"
 #include "backend/ops/rows/rules.h"
 #include "core/elements.h"
-#include "cpu_kernels/reference/sampling.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/conv.h"
 
@@ -72,24 +71,6 @@ void conv_transpose_cpu(CpuCall& call) {
   });
 }
 
-void deform_conv_cpu(CpuCall& call) {
-  enum Input : uint8_t { kWeights = 1, kOffsets, kBias, kMask };
-  const ConvPlan plan = plan_conv(call, kWeights, kBias);
-  const int64_t groups = positive(call.node(), "offset_group");
-  if (plan.x.channels % groups != 0)
-    throw invalid("{} channels do not split into {} offset groups", plan.x.channels, groups);
-  Images per_tap = plan.y;
-  per_tap.channels = checked_mul(groups, plan.kernel_size);
-  expect_shape(call, kMask, "the mask", per_tap.extents());
-  per_tap.channels = checked_mul(per_tap.channels, std::ssize(plan.window));
-  expect_shape(call, kOffsets, "the offsets", per_tap.extents());
-  compute_wide(call, plan.y.extents(), [&](Tensor& y) {
-    deform_conv(plan, conv_inputs(call, kBias),
-                {groups, wide_input(call, kOffsets), wide_input(call, kMask)}, y,
-                multiply_for(call), call);
-  });
-}
-
 void col2im_cpu(CpuCall& call) {
   const Extents columns = input_extents(call, 0);
   const Extents image = call.integers(1);
@@ -122,7 +103,6 @@ void register_conv(OpTable& table) {
              .cpu = conv_transpose_cpu,
              .cost = Cost::kHeavy,
              .rows = rows::image});
-  table.add({.op = "DeformConv", .first_opset = 19, .cpu = deform_conv_cpu, .cost = Cost::kHeavy});
   table.add({.op = "Col2Im", .first_opset = 18, .cpu = col2im_cpu, .host_inputs = {1, 2}});
 }
 

@@ -1,9 +1,14 @@
 #include "cpu_kernels/reference/pool.h"
 
+#include "backend/ops/layout.h"
 #include "backend/ops/nn/arguments.h"
+#include "backend/ops/nn/image_batch.h"
 #include "backend/ops/nn/window.h"
 #include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/wide.h"
+#include "cpu_kernels/tuned/pool.h"
+#include "cuda_kernels/fusion/fusable.h"
+#include "cuda_kernels/nn/pool.h"
 
 namespace winnow {
 namespace {
@@ -27,7 +32,7 @@ Window whole_image(const Extents& spatial) {
 
 PoolPlan plan_pool(const OpCall& call, PoolPlan::Kind kind, Reach reach) {
   const Node& node = call.node();
-  const Images x = input_images(call);
+  const Images x = images_at_capacity(call);
   const Window window = reach == Reach::kGlobal
                             ? whole_image(x.spatial)
                             : slide_window(node, node.integers("kernel_shape"), x.spatial);
@@ -49,6 +54,8 @@ void run_pool(CpuCall& call, const PoolPlan& plan) {
   if (call.wants_output(1)) {
     Tensor indices = call.output(1, DType::kInt64, y.extents());
     pool_reference(plan, x, y, indices.mutable_values<int64_t>().data());
+  } else if (!call.wants_reference() && plan.kind == kMax && suits_max_pool_tuned(plan, type)) {
+    max_pool_tuned(plan, x, y, call);
   } else if (call.wants_reference() || !onednn_pool(plan, x, y, onednn_cache(call), call)) {
     pool_reference(plan, x, y, nullptr);
   }
@@ -60,49 +67,102 @@ void pool_cpu(CpuCall& call) {
   run_pool(call, plan_pool(call, kKind, kReach));
 }
 
+// The reduction that gives the same, where one window covers just the image.
+std::optional<ReduceKind> as_reduction(const PoolPlan& plan) {
+  const auto covers_all = [](const WindowAxis& axis) {
+    return axis.places == 1 && axis.kernel == axis.length && axis.dilation == 1 &&
+           axis.pad_begin == 0;
+  };
+  if (plan.x.positions == 0 || !std::ranges::all_of(plan.window, covers_all)) return std::nullopt;
+  if (plan.kind == kAverage) return ReduceKind::kMean;
+  if (plan.kind == kMax) return ReduceKind::kMax;
+  if (plan.order == 1) return ReduceKind::kL1;
+  return plan.order == 2 ? std::optional(ReduceKind::kL2) : std::nullopt;
+}
+
+AxisSplit channel_lines(const Images& images, const Dim& batch) {
+  if (images.channels_last) return {batch, images.positions, images.channels};
+  return {batch * images.channels, images.positions, 1};
+}
+
+template <PoolPlan::Kind kKind, Reach kReach>
+void pool_cuda(CudaCall& call) {
+  const PoolPlan plan = plan_pool(call, kKind, kReach);
+  const DeviceTensor x = call.input(0);
+  const Dim batch = x.shape[0];
+  const Shape shape = batch_shape(plan.y, batch);
+  const DeviceRef y = call.output(0, x.type, shape).data;
+  // A reduction orders zeros by their signs, where MaxPool takes the first.
+  const bool may_reduce = kKind != kMax || kReach == Reach::kGlobal;
+  if (const std::optional<ReduceKind> kind = as_reduction(plan); kind && may_reduce)
+    return launch_fusable(
+        {ReducePlan{*kind, x.type, channel_lines(plan.x, batch)}, x.type, {x.data}, y},
+        call.recorder());
+  const DeviceRef indices =
+      call.wants_output(1) ? call.output(1, DType::kInt64, shape).data : DeviceRef{};
+  if (decline_unless_pixels_fit(call, {plan.x, plan.y}, plan.window)) return;
+  launch_pool(plan, batch, x.type, x.data, y, indices, call.recorder());
+}
+
+bool is_pixel_or_index(DType type) { return is_pixel_type(type) || type == DType::kInt64; }
+
+template <PoolPlan::Kind kKind, Reach kReach>
+void add_pool(OpTable& table, std::string_view op) {
+  for (const std::string_view domain : {std::string_view(), kInternalDomain})
+    table.add({.op = op,
+               .domain = domain,
+               .cpu = pool_cpu<kKind, kReach>,
+               .cuda = on_cuda(pool_cuda<kKind, kReach>),
+               .cuda_takes = is_pixel_or_index,
+               .exact = kKind == kMax && kReach == Reach::kWindow,
+               .channels_last = ChannelsLast::kInternalOp,
+               .rows = kReach == Reach::kGlobal ? rows::global_pool : rows::pool});
+}
+
 // The indices count in the output, as MaxPool's do in its input.
-void max_unpool_cpu(CpuCall& call) {
-  const Images x = input_images(call);
-  expect_shape(call, 1, "the indices", x.extents());
+Shape unpooled_shape(const OpCall& call) {
+  const Images x = images_at_capacity(call);
+  const Shape shape = call.shape(0);
+  if (call.shape(1) != shape)
+    throw invalid("the indices must have shape {}, but have {}", to_string(shape),
+                  to_string(call.shape(1)));
   const Window window = spread_window(call.node(), call.node().integers("kernel_shape"), x.spatial);
-  const Extents implied =
-      make_images(x.batch, x.channels, each_axis(window, &WindowAxis::length)).extents();
-  const Extents wanted = call.has_input(2) ? call.integers(2) : implied;
-  if (wanted.size() != implied.size())
-    throw invalid("output_shape {} must have {} values", to_string(wanted), implied.size());
-  Tensor y = call.output(0, call.type(0), wanted);
+  const Images implied = make_images(x.batch, x.channels, each_axis(window, &WindowAxis::length));
+  const Shape wanted = call.has_input(2) ? lengths_in(call, 2) : batch_shape(implied, shape[0]);
+  if (wanted.size() != shape.size())
+    throw invalid("output_shape {} must have {} values", to_string(wanted), shape.size());
+  return wanted;
+}
+
+void max_unpool_cpu(CpuCall& call) {
+  Tensor y = call.output(0, call.type(0), unpooled_shape(call));
   max_unpool(call.input(0), call.input(1), y);
+}
+
+void max_unpool_cuda(CudaCall& call) {
+  const Shape shape = unpooled_shape(call);
+  const DeviceTensor x = call.input(0), indices = call.input(1);
+  launch_max_unpool(product(x.shape), product(shape), dtype_size(x.type), x.data, indices.data,
+                    call.output(0, x.type, shape).data, call.recorder());
 }
 
 }  // namespace
 
 void register_pool(OpTable& table) {
-  for (const std::string_view domain : {std::string_view(), kInternalDomain}) {
-    table.add({.op = "MaxPool",
-               .domain = domain,
-               .cpu = pool_cpu<kMax, Reach::kWindow>,
-               .channels_last = ChannelsLast::kInternalOp,
-               .rows = rows::pool});
-    table.add({.op = "AveragePool",
-               .domain = domain,
-               .cpu = pool_cpu<kAverage, Reach::kWindow>,
-               .channels_last = ChannelsLast::kInternalOp,
-               .rows = rows::pool});
-    table.add({.op = "GlobalMaxPool",
-               .domain = domain,
-               .cpu = pool_cpu<kMax, Reach::kGlobal>,
-               .channels_last = ChannelsLast::kInternalOp,
-               .rows = rows::global_pool});
-    table.add({.op = "GlobalAveragePool",
-               .domain = domain,
-               .cpu = pool_cpu<kAverage, Reach::kGlobal>,
-               .channels_last = ChannelsLast::kInternalOp,
-               .rows = rows::global_pool});
-  }
-  table.add({.op = "LpPool", .cpu = pool_cpu<kNorm, Reach::kWindow>, .rows = rows::pool});
-  table.add(
-      {.op = "GlobalLpPool", .cpu = pool_cpu<kNorm, Reach::kGlobal>, .rows = rows::global_pool});
-  table.add({.op = "MaxUnpool", .first_opset = 9, .cpu = max_unpool_cpu, .host_inputs = {2}});
+  add_pool<kMax, Reach::kWindow>(table, "MaxPool");
+  add_pool<kAverage, Reach::kWindow>(table, "AveragePool");
+  add_pool<kNorm, Reach::kWindow>(table, "LpPool");
+  add_pool<kMax, Reach::kGlobal>(table, "GlobalMaxPool");
+  add_pool<kAverage, Reach::kGlobal>(table, "GlobalAveragePool");
+  add_pool<kNorm, Reach::kGlobal>(table, "GlobalLpPool");
+  table.add({.op = "MaxUnpool",
+             .first_opset = 9,
+             .cpu = max_unpool_cpu,
+             .cuda = on_cuda(max_unpool_cuda),
+             .cuda_takes = is_pixel_or_index,
+             .host_inputs = {2},
+             .exact = true,
+             .may_fault = true});
 }
 
 }  // namespace winnow

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/nn/image_batch.h"
 #include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/layout.h"
 #include "cpu_kernels/tuned/layout.h"
@@ -122,7 +123,7 @@ ViewOutputs plan_split(const OpCall& call) {
   return outputs;
 }
 
-// An NCHW input, and the side of the blocks that move between depth and space.
+// The input's sizes, and the side of the blocks that move between depth and space.
 struct BlockedImages {
   Dim batch, channels, height, width;
   int64_t side;
@@ -133,6 +134,7 @@ BlockedImages blocked_images(const OpCall& call) {
   const int64_t side = call.node().integer("blocksize");
   if (x.size() != 4) throw invalid("the input must have rank 4, but has shape {}", to_string(x));
   if (side < 1) throw invalid("blocksize {} is not positive", side);
+  if (has_channels_last(call.node())) return {x[0], x[3], x[1], x[2], side};
   return {x[0], x[1], x[2], x[3], side};
 }
 
@@ -142,27 +144,53 @@ Dim divide_exactly(const Dim& length, int64_t by, std::string_view what) {
   return quotient;
 }
 
+// The axes that both ops permute. An image in space has a row and a column of blocks, and of pixels
+// within each; one in depth has those last two among its channels.
+enum BlockAxis : uint8_t { kBatch, kDepth, kRow, kColumn, kDown, kAcross };
+using BlockOrder = std::array<int, 6>;
+
+BlockOrder order_in_space(const Node& node) {
+  if (has_channels_last(node)) return {kBatch, kRow, kDown, kColumn, kAcross, kDepth};
+  return {kBatch, kDepth, kRow, kDown, kColumn, kAcross};
+}
+
+BlockOrder order_in_depth(const Node& node) {
+  const std::string_view mode = node.text("mode", "DCR");
+  if (mode != "DCR" && mode != "CRD") throw invalid("mode '{}' is neither DCR nor CRD", mode);
+  BlockOrder order{kBatch, kDown, kAcross, kDepth, kRow, kColumn};
+  if (mode == "CRD") order = {kBatch, kDepth, kDown, kAcross, kRow, kColumn};
+  if (has_channels_last(node)) std::rotate(order.begin() + 1, order.begin() + 4, order.end());
+  return order;
+}
+
+// `lengths` goes by BlockAxis, and `result` has its channels first.
+ViewOutputs move_blocks(const Node& node, const Shape& lengths, const BlockOrder& from,
+                        const BlockOrder& to, Shape result) {
+  Shape stored;
+  BlockOrder order{};
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    stored.push_back(lengths[from[i]]);
+    order[i] = static_cast<int>(std::ranges::find(from, to[i]) - from.begin());
+  }
+  if (has_channels_last(node)) std::rotate(result.begin() + 1, result.begin() + 2, result.end());
+  return {{result, permuted(dense_view(stored), order)}};
+}
+
 ViewOutputs plan_depth_to_space(const OpCall& call) {
+  const Node& node = call.node();
   const auto [batch, channels, height, width, side] = blocked_images(call);
   const Dim depth = divide_exactly(channels, checked_mul(side, side), "depth");
-  const Shape shape = {batch, depth, height * side, width * side};
-  const std::string_view mode = call.node().text("mode", "DCR");
-  if (mode == "DCR")
-    return {{shape, permuted(dense_view({batch, side, side, depth, height, width}),
-                             std::array{0, 3, 4, 1, 5, 2})}};
-  if (mode == "CRD")
-    return {{shape, permuted(dense_view({batch, depth, side, side, height, width}),
-                             std::array{0, 1, 4, 2, 5, 3})}};
-  throw invalid("mode '{}' is neither DCR nor CRD", mode);
+  return move_blocks(node, {batch, depth, height, width, side, side}, order_in_depth(node),
+                     order_in_space(node), {batch, depth, height * side, width * side});
 }
 
 ViewOutputs plan_space_to_depth(const OpCall& call) {
+  const Node& node = call.node();
   const auto [batch, channels, height, width, side] = blocked_images(call);
   const Dim rows = divide_exactly(height, side, "height");
   const Dim columns = divide_exactly(width, side, "width");
-  const StridedView blocks = dense_view({batch, channels, rows, side, columns, side});
-  return {{{batch, channels * side * side, rows, columns},
-           permuted(blocks, std::array{0, 3, 5, 1, 2, 4})}};
+  return move_blocks(node, {batch, channels, rows, columns, side, side}, order_in_space(node),
+                     order_in_depth(node), {batch, channels * side * side, rows, columns});
 }
 
 void set_outputs(CpuCall& call, const ViewOutputs& outputs) {
@@ -246,8 +274,13 @@ void register_strided(OpTable& table) {
   table.add(view_op<plan_transpose>("Transpose", rows::transpose));
   table.add(view_op<plan_expand>("Expand", rows::expand));
   table.add(view_op<plan_tile>("Tile", rows::tile));
-  table.add(view_op<plan_depth_to_space>("DepthToSpace", rows::image));
-  table.add(view_op<plan_space_to_depth>("SpaceToDepth", rows::image));
+  for (OpDef blocks : {view_op<plan_depth_to_space>("DepthToSpace", rows::image),
+                       view_op<plan_space_to_depth>("SpaceToDepth", rows::image)}) {
+    blocks.channels_last = ChannelsLast::kInternalOp;
+    table.add(blocks);
+    blocks.domain = kInternalDomain;
+    table.add(blocks);
+  }
 }
 
 }  // namespace winnow

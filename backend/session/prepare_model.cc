@@ -1,8 +1,22 @@
 #include "backend/session/prepare_model.h"
 
+#include "backend/ops/random.h"
+#include "graph/edit.h"
 #include "graph/passes/optimize.h"
 
 namespace winnow {
+namespace {
+
+void add_generator_states(Model& model, Graph& graph, const Registry& registry) {
+  for (Node& node : graph.nodes) {
+    for (Graph* body : subgraphs(node)) add_generator_states(model, *body, registry);
+    const OpDef& definition = registry.resolve(node);
+    if (definition.random && registry.custom(definition) == nullptr)
+      add_generator_state(model, node);
+  }
+}
+
+}  // namespace
 
 std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Value> inputs,
                                             int64_t max_bytes, const Registry& registry,
@@ -41,6 +55,7 @@ Model prepare_model(const ModelLoader& load, const SessionOptions& options,
             .is_random = [&](const Node& node) { return registry.resolve(node).random; },
             .channels_last = [&](const Node& node) { return registry.resolve(node).channels_last; },
             .rewrite = options.rewrites});
+  add_generator_states(model, model.main, registry);
   return model;
 }
 

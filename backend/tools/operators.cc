@@ -19,6 +19,9 @@ OperatorRole role_of(const OpDef& definition) {
     return definition.moved_inputs.empty() ? OperatorRole::kSelection : OperatorRole::kLookup;
   if (definition.shape_inputs.contains(0) && definition.size_rule != nullptr)
     return OperatorRole::kShape;
+  const bool knows_images = definition.channels_last == ChannelsLast::kInternalOp ||
+                            definition.channels_last == ChannelsLast::kListsAxes;
+  if (knows_images && definition.moved_inputs.empty()) return OperatorRole::kImageLayer;
   return definition.filters ? OperatorRole::kFilter : OperatorRole::kLight;
 }
 

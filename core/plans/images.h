@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/plans/activation.h"
-#include "core/portable.h"
+#include "core/plans/interpolation.h"
 #include "winnow/tensor.h"
 
 namespace winnow {
@@ -74,6 +74,13 @@ struct PoolPlan {
   bool counts_padding = false;        // In an average.
   bool column_major_indices = false;  // Of the maxima.
   double order = 2;                   // Of a norm.
+};
+
+// The grid has a point for each position of `y`, innermost axis first, scaled to [-1, 1].
+struct GridSamplePlan {
+  Images x;
+  Images y;
+  SamplingRule rule;
 };
 
 // Local response normalisation, across `size` channels.

@@ -2,11 +2,9 @@
 
 #include <vector>
 
-#include "core/portable.h"
+#include "core/plans/interpolation.h"
 
 namespace winnow {
-
-enum class Interpolation : uint8_t { kNearest, kLinear, kCubic };
 
 struct ResizeAxis {
   int axis;
@@ -43,12 +41,14 @@ struct ResizePlan {
   bool exclude_outside;
 };
 
-struct GridSamplePlan {
-  enum class Padding : uint8_t { kZeros, kBorder, kReflection };
+// The element that a resized position copies, or -1 where it is extrapolated.
+int64_t nearest_source(const ResizePlan& plan, const ResizeAxis& axis, int64_t position);
 
-  Interpolation interpolation = Interpolation::kLinear;
-  Padding padding = Padding::kZeros;
-  bool align_corners = false;
-};
+// The most elements that a resized position mixes.
+int64_t filter_width(const ResizePlan& plan, const ResizeAxis& axis);
+
+// Writes those elements, and gives their number: 0 where the position is extrapolated.
+int64_t filter_taps(const ResizePlan& plan, const ResizeAxis& axis, int64_t position,
+                    WeightedTap<double>* taps);
 
 }  // namespace winnow

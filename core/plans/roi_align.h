@@ -10,7 +10,7 @@ namespace winnow {
 
 struct RoiAlignPlan {
   Dim rois;
-  int64_t images;
+  Dim images;
   int64_t channels;
   int64_t height;
   int64_t width;
@@ -18,9 +18,11 @@ struct RoiAlignPlan {
   int64_t bins_across;
   int64_t sampling_ratio;  // Samples along each side of a bin. 0: about one for each pixel.
   float spatial_scale;
-  int16_t
-      half_pixel;  // These two are flags, wide enough to leave no padding in a kernel's argument.
-  int16_t takes_max;
+
+  // Flags, wide enough to leave no padding in a kernel's argument.
+  int32_t half_pixel;
+  int32_t takes_max;
+  int32_t channels_last;  // In the input and the output.
 };
 
 inline constexpr int kRoiCoordinates = 4;  // Left, top, right, bottom.
@@ -84,38 +86,72 @@ struct Neighbours {
   }
 };
 
-// One bin of one region, in one channel's `plane`. As in ONNX's own tests, the maximum is over the
-// weighted corners of the samples.
-template <typename T>
-WINNOW_HOST_DEVICE Wide<T> pool_roi_bin(const RoiAlignPlan& plan, const T* plane, const T* roi,
-                                        int64_t bin_down, int64_t bin_across) {
-  using Real = Wide<T>;
-  const BinSamples<Real> down(plan, roi[1], roi[3], bin_down, plan.bins_down, plan.height);
-  const BinSamples<Real> across(plan, roi[0], roi[2], bin_across, plan.bins_across, plan.width);
-  if (down.taken == 0 || across.taken == 0) return 0;
+// The four pixels that one sample mixes, as positions in a plane.
+template <typename Real>
+struct Corners {
+  int64_t positions[4];
+  Real weights[4];
+};
 
-  const bool takes_all = Real(down.taken) == down.count && Real(across.taken) == across.count;
-  Real result = plan.takes_max && takes_all ? Real(-INFINITY) : Real(0);
-  for (int64_t i = 0; i < down.taken; ++i) {
-    const Neighbours<Real> y(down.position(i), plan.height);
-    const T* top = plane + y.low * plan.width;
-    const T* bottom = plane + y.high * plan.width;
-    for (int64_t j = 0; j < across.taken; ++j) {
-      const Neighbours<Real> x(across.position(j), plan.width);
-      if (!y.inside || !x.inside) {
-        if (plan.takes_max) result = std::fmax(result, Real(0));
-        continue;
+// One bin of one region. Its samples are found once, and serve every channel: a channel's result
+// goes from `start`, through `add` for each sample, to `finish`.
+template <typename Real>
+class RoiBin {
+ public:
+  template <typename T>
+  WINNOW_HOST_DEVICE RoiBin(const RoiAlignPlan& plan, const T* roi, int64_t down, int64_t across)
+      : down_(plan, roi[1], roi[3], down, plan.bins_down, plan.height),
+        across_(plan, roi[0], roi[2], across, plan.bins_across, plan.width),
+        takes_max_(plan.takes_max != 0),
+        has_zeros_(is_empty() || Real(down_.taken) != down_.count ||
+                   Real(across_.taken) != across_.count) {}
+
+  // Calls `visit(corners)` for the samples that fall on the image. It must precede `finish`.
+  template <typename Visit>
+  WINNOW_HOST_DEVICE void find_samples(const RoiAlignPlan& plan, const Visit& visit) {
+    for (int64_t i = 0; i < down_.taken; ++i) {
+      const Neighbours<Real> y(down_.position(i), plan.height);
+      const int64_t top = y.low * plan.width, bottom = y.high * plan.width;
+      for (int64_t j = 0; j < across_.taken; ++j) {
+        const Neighbours<Real> x(across_.position(j), plan.width);
+        if (!y.inside || !x.inside) {
+          has_zeros_ = true;
+          continue;
+        }
+        const Real low = y.high_weight, right = x.high_weight;
+        visit(Corners<Real>{
+            {top + x.low, top + x.high, bottom + x.low, bottom + x.high},
+            {(1 - low) * (1 - right), (1 - low) * right, low * (1 - right), low * right}});
       }
-      const Real a = (1 - y.high_weight) * (1 - x.high_weight) * Real(top[x.low]);
-      const Real b = (1 - y.high_weight) * x.high_weight * Real(top[x.high]);
-      const Real c = y.high_weight * (1 - x.high_weight) * Real(bottom[x.low]);
-      const Real d = y.high_weight * x.high_weight * Real(bottom[x.high]);
-      result = plan.takes_max ? std::fmax(result, std::fmax(std::fmax(a, b), std::fmax(c, d)))
-                              : result + (a + b + c + d);
     }
   }
-  // fmax may give either of two zeros. Adding 0 makes it the positive one on every device.
-  return plan.takes_max ? result + Real(0) : result / (down.count * across.count);
-}
+
+  WINNOW_HOST_DEVICE Real start() const { return takes_max_ ? Real(-INFINITY) : Real(0); }
+
+  // Takes a sample's weighted corners. As in ONNX's own tests, the maximum is over those.
+  WINNOW_HOST_DEVICE Real add(Real result, Real a, Real b, Real c, Real d) const {
+    return takes_max_ ? std::fmax(result, std::fmax(std::fmax(a, b), std::fmax(c, d)))
+                      : result + (a + b + c + d);
+  }
+
+  // What an average divides its sum by.
+  WINNOW_HOST_DEVICE Real divisor() const {
+    return is_empty() ? Real(1) : down_.count * across_.count;
+  }
+
+  WINNOW_HOST_DEVICE Real finish(Real result) const {
+    if (!takes_max_) return result / divisor();
+    // fmax may give either of two zeros. Adding 0 makes it the positive one on every device.
+    return (has_zeros_ ? std::fmax(result, Real(0)) : result) + Real(0);
+  }
+
+ private:
+  WINNOW_HOST_DEVICE bool is_empty() const { return down_.taken == 0 || across_.taken == 0; }
+
+  BinSamples<Real> down_;
+  BinSamples<Real> across_;
+  bool takes_max_;
+  bool has_zeros_;  // Whether any sample falls outside the image.
+};
 
 }  // namespace winnow

@@ -1,8 +1,10 @@
 #include "cpu_kernels/reference/image_norm.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "cpu_kernels/reference/wide.h"
+#include "cpu_kernels/tuned/grain.h"
 
 namespace winnow {
 namespace {
@@ -25,7 +27,91 @@ void for_each_pixel(const Images& images, const Visit& visit) {
       visit(images.offset(image, 0, position));
 }
 
+// Whole groups of channels in one image. Its elements are visited as they lie in memory.
+struct Band {
+  const GroupNormPlan& plan;
+  int64_t first;  // The offset of its first element.
+  int64_t channels;
+  int64_t positions = plan.positions.value();
+
+  // Calls `visit(channel, offset)`, counting channels from the band's first.
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    if (plan.channels_last) {
+      for (int64_t p = 0; p < positions; ++p)
+        for (int64_t c = 0; c < channels; ++c) visit(c, first + p * plan.channels + c);
+    } else {
+      for (int64_t c = 0; c < channels; ++c)
+        for (int64_t p = 0; p < positions; ++p) visit(c, first + c * positions + p);
+    }
+  }
+
+  // For each channel, the mean of `term(channel, offset)` over its group.
+  template <typename Term>
+  std::vector<double> group_means(const Term& term) const {
+    std::vector<double> sums(channels);
+    if (plan.channels_last) {
+      for_each([&](int64_t c, int64_t at) { sums[c] += term(c, at); });
+    } else {
+      // Several sums, so that an addition need not wait for the last.
+      for (int64_t c = 0; c < channels; ++c) {
+        const int64_t begin = first + c * positions, end = begin + positions;
+        double parts[4] = {};
+        int64_t at = begin;
+        for (; at + 4 <= end; at += 4)
+          for (int i = 0; i < 4; ++i) parts[i] += term(c, at + i);
+        for (; at < end; ++at) parts[0] += term(c, at);
+        sums[c] = parts[0] + parts[1] + parts[2] + parts[3];
+      }
+    }
+    const auto count = static_cast<double>(plan.group_size * positions);
+    for (auto group = sums.begin(); group != sums.end(); group += plan.group_size)
+      std::fill_n(group, plan.group_size,
+                  std::accumulate(group, group + plan.group_size, 0.0) / count);
+    return sums;
+  }
+};
+
+template <typename T>
+void normalize_band(const Band& band, int64_t first_channel, const T* x,
+                    const ChannelAffine& affine, T* y) {
+  const auto means = band.group_means([&](int64_t, int64_t at) { return x[at]; });
+  const auto variances = band.group_means(
+      [&](int64_t c, int64_t at) { return (x[at] - means[c]) * (x[at] - means[c]); });
+  std::vector<double> factors, biases;
+  for (int64_t c = 0; c < band.channels; ++c) {
+    const int64_t parameter = (first_channel + c) / band.plan.channels_per_scale;
+    factors.push_back(affine.scale.values<T>()[parameter] /
+                      std::sqrt(variances[c] + band.plan.epsilon));
+    biases.push_back(affine.bias.values<T>()[parameter]);
+  }
+  band.for_each(
+      [&](int64_t c, int64_t at) { y[at] = T((x[at] - means[c]) * factors[c] + biases[c]); });
+}
+
 }  // namespace
+
+void normalize_groups(const GroupNormPlan& plan, const Tensor& x, const ChannelAffine& affine,
+                      Tensor& y, ThreadPool& threads) {
+  if (y.size() == 0) return;
+  constexpr int64_t kChannelsPerCacheLine = 16;
+  const int64_t positions = plan.positions.value();
+  const int64_t width = round_up(plan.channels_last ? kChannelsPerCacheLine : 1, plan.group_size);
+  const int64_t bands = ceil_div(plan.channels, width);
+  dispatch(WideFloatTypes{}, x.type(), [&]<typename T>() {
+    const auto normalize = [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin; at < end; ++at) {
+        const int64_t channel = at % bands * width;
+        const int64_t first =
+            at / bands * plan.channels * positions + channel * (plan.channels_last ? 1 : positions);
+        normalize_band({plan, first, std::min(width, plan.channels - channel)}, channel,
+                       x.values<T>().data(), affine, y.mutable_values<T>().data());
+      }
+    };
+    threads.parallel_for(plan.images.value() * bands, grain_for(width * positions * sizeof(T)),
+                         normalize);
+  });
+}
 
 void measure_channels(const Images& images, const Tensor& x, ChannelStatistics& statistics) {
   dispatch(WideFloatTypes{}, x.type(), [&]<typename T>() {

@@ -1,7 +1,9 @@
 // Normalisations of images and vectors, on float or double.
 #pragma once
 
+#include "core/plans/group_norm.h"
 #include "core/plans/images.h"
+#include "core/thread_pool.h"
 
 namespace winnow {
 
@@ -22,6 +24,10 @@ void measure_channels(const Images& images, const Tensor& x, ChannelStatistics& 
 // y = (x - mean) / sqrt(variance + epsilon) * scale + bias
 void normalize_channels(const Images& images, const Tensor& x, const ChannelStatistics& statistics,
                         const ChannelAffine& affine, float epsilon, Tensor& y);
+
+// The same, with the statistics of each group of channels in each image.
+void normalize_groups(const GroupNormPlan& plan, const Tensor& x, const ChannelAffine& affine,
+                      Tensor& y, ThreadPool& threads);
 
 // result = running * momentum + current * (1 - momentum)
 void blend(const Tensor& running, const Tensor& current, float momentum, Tensor& result);

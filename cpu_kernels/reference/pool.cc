@@ -5,6 +5,7 @@
 
 #include "core/elements.h"
 #include "core/fault.h"
+#include "core/plans/window_taps.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/reference/window.h"
 
@@ -24,10 +25,8 @@ struct Plane {
 template <typename T>
 int64_t position_of_max(Plane<T> plane, std::span<const Tap> taps) {
   int64_t best = -1;
-  for (const Tap& tap : taps) {
-    if (std::isnan(plane[tap.position])) return tap.position;
-    if (best < 0 || plane[tap.position] > plane[best]) best = tap.position;
-  }
+  for (const Tap& tap : taps)
+    if (best < 0 || is_new_maximum(plane[tap.position], plane[best])) best = tap.position;
   return best;
 }
 

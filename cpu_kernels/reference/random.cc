@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <random>
 
-#include "core/errors.h"
+#include "core/dispatch.h"
+#include "core/fault.h"
 #include "core/fork_safe.h"
 #include "cpu_kernels/reference/cast.h"
 
@@ -22,14 +22,11 @@ double read_real(const Tensor& from, int64_t at) {
 
 void write_real(double value, Tensor& to, int64_t at) { write_reals({&value, 1}, to, at); }
 
-// Turns log-probabilities into running totals of weights. Those of NaN and -inf are 0.
+// Turns log-probabilities into running totals of weights.
 void accumulate_weights(std::span<double> row) {
   double top = -HUGE_VAL, total = 0;
   for (const double logit : row) top = std::max(top, logit);
-  for (double& entry : row) {
-    if (entry > -HUGE_VAL) total += entry == top ? 1 : std::exp(entry - top);
-    entry = total;
-  }
+  for (double& entry : row) entry = total += class_weight(entry, top);
 }
 
 // The standard library's distributions differ between implementations; its engines do not.
@@ -48,16 +45,9 @@ class Generator {
     started_in_ = ::getpid();
   }
 
-  // 53 random bits, in [0, 1).
   double uniform() {
-    const uint64_t high = words_() >> 5, low = words_() >> 6;
-    return static_cast<double>(high << 26 | low) * 0x1p-53;
-  }
-
-  // By the Box-Muller transform.
-  double normal() {
-    const double radius = std::sqrt(-2 * std::log1p(-uniform()));
-    return radius * std::cos(2 * std::numbers::pi * uniform());
+    const uint32_t first = words_();
+    return unit_uniform(first, words_());
   }
 
  private:
@@ -82,19 +72,14 @@ RandomStream::RandomStream(std::optional<uint32_t> seed) : state_(std::make_uniq
 
 RandomStream::~RandomStream() = default;
 
-void RandomStream::fill_uniform(double low, double high, Tensor& y) {
+void RandomStream::fill(const Distribution& distribution, Tensor& y) {
   const auto generator = state_->lock();
-  for (int64_t at = 0; at < y.size(); ++at) {
-    write_real(low + (high - low) * generator->uniform(), y, at);
-    // The least value gets only half its share from rounding to nearest, so this evens that out.
-    if (low < high && read_real(y, at) >= high) write_real(low, y, at);
-  }
-}
-
-void RandomStream::fill_normal(double mean, double deviation, Tensor& y) {
-  const auto generator = state_->lock();
-  for (int64_t at = 0; at < y.size(); ++at)
-    write_real(mean + deviation * generator->normal(), y, at);
+  dispatch(FloatTypes{}, y.type(), [&]<typename T>() {
+    for (T& value : y.mutable_values<T>()) {
+      const double draw = generator->uniform();
+      value = distribution.value<T>(draw, distribution.draws() > 1 ? generator->uniform() : 0);
+    }
+  });
 }
 
 void RandomStream::drop_out(const Tensor& x, double ratio, Tensor& y, std::span<bool> kept) {
@@ -115,7 +100,8 @@ void RandomStream::draw_classes(const Tensor& logits, Tensor& samples, CpuContex
   for (int64_t row = 0; row < rows; ++row) {
     read_reals(logits, row * classes, totals);
     accumulate_weights(totals);
-    if (totals.empty() || totals.back() == 0) throw invalid("row {} has no possible class", row);
+    if (totals.empty() || totals.back() == 0)
+      throw_fault({FaultKind::kNoPossibleClass, row, row, 0});
     for (int64_t draw = 0; draw < draws; ++draw) {
       const double point = generator->uniform() * totals.back();
       const auto chosen = std::upper_bound(totals.begin(), totals.end() - 1, point);

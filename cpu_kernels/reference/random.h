@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/cpu_context.h"
-#include "core/portable.h"
+#include "core/plans/random.h"
 
 namespace winnow {
 
@@ -15,9 +15,7 @@ class RandomStream {
   explicit RandomStream(std::optional<uint32_t> seed);
   ~RandomStream();
 
-  // In [low, high), also after rounding to the tensor's type.
-  void fill_uniform(double low, double high, Tensor& y);
-  void fill_normal(double mean, double deviation, Tensor& y);
+  void fill(const Distribution& distribution, Tensor& y);
 
   // Zeroes each element with probability `ratio` and scales the rest. `kept` says which.
   void drop_out(const Tensor& x, double ratio, Tensor& y, std::span<bool> kept);

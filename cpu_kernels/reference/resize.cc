@@ -1,99 +1,32 @@
 #include "cpu_kernels/reference/resize.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "core/elements.h"
+#include "core/scalar_ops.h"
 #include "core/shape.h"
-#include "cpu_kernels/reference/interpolation.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/grain.h"
 
 namespace winnow {
 namespace {
 
-// Where a resized position lies in the input. Nothing where a crop reaches outside it.
-std::optional<double> source_of(const ResizePlan& plan, const ResizeAxis& axis, int64_t position) {
-  using enum ResizePlan::Mapping;
-  const auto unscaled = [&](double x) { return x * axis.scale_denominator / axis.scale_numerator; };
-  const auto x = static_cast<double>(position);
-  const auto from = static_cast<double>(axis.from);
-  const auto to = static_cast<double>(axis.to);
-  const double exact_to = from * axis.scale_numerator / axis.scale_denominator;
-  switch (plan.mapping) {
-    case kHalfPixel:
-      return unscaled(x + 0.5) - 0.5;
-    case kHalfPixelSymmetric:
-      return from / 2 * (1 - to / exact_to) + unscaled(x + 0.5) - 0.5;
-    case kPytorchHalfPixel:
-      return axis.to > 1 ? unscaled(x + 0.5) - 0.5 : 0;
-    case kTfHalfPixel:
-      return unscaled(x + 0.5);
-    case kAlignCorners:
-      return axis.to > 1 ? x * (from - 1) / (to - 1) : 0;
-    case kAsymmetric:
-      return unscaled(x);
-    case kCrop:
-      break;
-  }
-  const double span = (axis.crop_end - axis.crop_begin) * (from - 1);
-  const double source =
-      axis.crop_begin * (from - 1) + (axis.to > 1 ? x * span / (to - 1) : span / 2);
-  return source >= 0 && source <= from - 1 ? std::optional(source) : std::nullopt;
-}
-
-int64_t nearest(ResizePlan::Rounding rounding, double source, int64_t length) {
-  using enum ResizePlan::Rounding;
-  // A scale such as 0.6 is only a float, so a source within a float's error of a tie is one.
-  constexpr double kLargestExactHalves = 0x1p22;
-  if (source < kLargestExactHalves) source = static_cast<float>(source);
-  const double rounded = rounding == kHalfDown ? std::ceil(source - 0.5)
-                         : rounding == kHalfUp ? std::floor(source + 0.5)
-                         : rounding == kFloor  ? std::floor(source)
-                                               : std::ceil(source);
-  return std::clamp<int64_t>(static_cast<int64_t>(rounded), 0, length - 1);
-}
-
 // For each resized position, the elements that it mixes. It has none where it is extrapolated.
 class FilterTable {
  public:
   FilterTable(const ResizePlan& plan, const ResizeAxis& axis, CpuContext& context)
-      : stretch_(plan.antialias ? std::max(1.0, axis.scale_denominator / axis.scale_numerator) : 1),
-        reach_(static_cast<int64_t>(std::ceil(filter_radius(plan.interpolation) * stretch_))),
-        taps_(context, axis.to * 2 * reach_),
-        starts_(context, axis.to + 1) {
+      : taps_(context, axis.to * filter_width(plan, axis)), starts_(context, axis.to + 1) {
     starts_[0] = 0;
-    for (int64_t i = 0; i < axis.to; ++i) {
-      const std::optional<double> source = source_of(plan, axis, i);
-      starts_[i + 1] = starts_[i] + (source ? fill(plan, axis, *source, &taps_[starts_[i]]) : 0);
-    }
+    for (int64_t i = 0; i < axis.to; ++i)
+      starts_[i + 1] = starts_[i] + filter_taps(plan, axis, i, &taps_[starts_[i]]);
   }
 
-  std::span<const WeightedTap> operator[](int64_t position) {
+  std::span<const WeightedTap<double>> operator[](int64_t position) {
     return taps_.span().subspan(starts_[position], starts_[position + 1] - starts_[position]);
   }
 
  private:
-  int64_t fill(const ResizePlan& plan, const ResizeAxis& axis, double source,
-               WeightedTap* taps) const {
-    const auto left = static_cast<int64_t>(std::floor(source));
-    int64_t count = 0;
-    double total = 0;
-    for (int64_t i = left - reach_ + 1; i <= left + reach_; ++i) {
-      const double weight = filter_weight(
-          plan.interpolation, (static_cast<double>(i) - source) / stretch_, plan.cubic_coefficient);
-      const int64_t inside = std::clamp<int64_t>(i, 0, axis.from - 1);
-      if (weight == 0 || (plan.exclude_outside && inside != i)) continue;
-      taps[count++] = {inside, weight};
-      total += weight;
-    }
-    for (WeightedTap& tap : std::span(taps, count)) tap.weight /= total;
-    return count;
-  }
-
-  double stretch_;
-  int64_t reach_;
-  Scratch<WeightedTap> taps_;
+  Scratch<WeightedTap<double>> taps_;
   Scratch<int64_t> starts_;
 };
 
@@ -125,30 +58,18 @@ void interpolate(const ResizePlan& plan, const ResizeAxis& axis, const Tensor& x
       const auto taps = table[position];
       for (int64_t i = 0; i < inner; ++i) {
         double sum = taps.empty() ? plan.extrapolation : 0;
-        for (const WeightedTap& tap : taps)
-          sum += tap.weight * input[from + tap.position * inner + i];
+        for (const auto& tap : taps) sum += tap.weight * input[from + tap.position * inner + i];
         output[to + i] = T(sum);
       }
     });
   });
 }
 
-Tensor extrapolated_element(const ResizePlan& plan, DType type, CpuContext& context) {
-  if (is_one_of(NumberAndBoolTypes{}, type))
-    return as_type(context, Tensor::of<double>({}, {plan.extrapolation}), type);
-  Tensor zero(type, {});
-  fill_zero(zero);
-  return zero;
-}
-
 void pick_nearest(const ResizePlan& plan, const ResizeAxis& axis, const Tensor& x, Tensor& y,
                   CpuContext& context) {
   Scratch<int64_t> picks(context, axis.to);
-  for (int64_t i = 0; i < axis.to; ++i) {
-    const std::optional<double> source = source_of(plan, axis, i);
-    picks[i] = source ? nearest(plan.rounding, *source, axis.from) : -1;
-  }
-  const Tensor outside = extrapolated_element(plan, x.type(), context);
+  for (int64_t i = 0; i < axis.to; ++i) picks[i] = nearest_source(plan, axis, i);
+  const Tensor outside = extrapolated_element(plan, x.type());
   dispatch_storage(x.type(), [&]<typename T>() {
     const T* input = static_cast<const T*>(x.data());
     T* output = static_cast<T*>(y.mutable_data());
@@ -174,6 +95,16 @@ Tensor resize_each_axis(const ResizePlan& plan, Tensor x, CpuContext& context) {
 }
 
 }  // namespace
+
+Tensor extrapolated_element(const ResizePlan& plan, DType type) {
+  Tensor element(type, {});
+  fill_zero(element);
+  if (!is_one_of(NumberAndBoolTypes{}, type)) return element;
+  dispatch(NumberAndBoolTypes{}, type, [&]<typename T>() {
+    element.mutable_values<T>()[0] = scalar::apply<ScalarOp::kCast, T>({}, plan.extrapolation);
+  });
+  return element;
+}
 
 Tensor resize(const ResizePlan& plan, const Tensor& x, CpuContext& context) {
   if (plan.interpolation == Interpolation::kNearest || plan.axes.empty())

@@ -6,7 +6,6 @@
 #include "core/errors.h"
 #include "core/fault.h"
 #include "cpu_kernels/reference/wide.h"
-#include "cpu_kernels/tuned/grain.h"
 
 namespace winnow {
 namespace {
@@ -55,31 +54,47 @@ void pool_region(const Tensor& x, std::span<const T> roi, T scale, const Extents
                    bin_pixels(roi[1] * scale, roi[3] * scale, j, pooled[3], width));
 }
 
+template <typename T>
+void align_region(const RoiAlignPlan& plan, const T* image, const T* roi, T* y) {
+  const int64_t pixels = plan.height * plan.width, bins = plan.bins_down * plan.bins_across;
+  const bool last = plan.channels_last != 0;
+  for (int64_t at = 0; at < bins; ++at) {
+    RoiBin<T> bin(plan, roi, at / plan.bins_across, at % plan.bins_across);
+    const auto result = [&](int64_t c) -> T& {
+      return y[last ? at * plan.channels + c : c * bins + at];
+    };
+    for (int64_t c = 0; c < plan.channels; ++c) result(c) = bin.start();
+    bin.find_samples(plan, [&](const Corners<T>& corners) {
+      for (int64_t c = 0; c < plan.channels; ++c) {
+        const auto weighted = [&](int k) {
+          const int64_t pixel = corners.positions[k];
+          return corners.weights[k] * image[last ? pixel * plan.channels + c : c * pixels + pixel];
+        };
+        result(c) = bin.add(result(c), weighted(0), weighted(1), weighted(2), weighted(3));
+      }
+    });
+    for (int64_t c = 0; c < plan.channels; ++c) result(c) = bin.finish(result(c));
+  }
+}
+
 }  // namespace
 
-void roi_align(const RoiAlignPlan& plan, const Tensor& x, const Tensor& rois,
-               const Tensor& image_indices, Tensor& y, CpuContext& context) {
-  if (y.size() == 0) return;
-  const auto images = image_indices.values<int64_t>();
-  for (int64_t roi = 0; roi < image_indices.size(); ++roi)
-    if (!in_range(images[roi], plan.images))
-      throw_fault({FaultKind::kValueOutOfRange, roi, images[roi], plan.images - 1});
+void check_image_indices(const RoiAlignPlan& plan, std::span<const int64_t> images) {
+  for (int64_t roi = 0; roi < std::ssize(images); ++roi)
+    if (!in_range(images[roi], plan.images.value()))
+      throw_fault({FaultKind::kValueOutOfRange, roi, images[roi], plan.images.value() - 1});
+}
 
-  const int64_t bins = plan.bins_down * plan.bins_across;
+void roi_align_reference(const RoiAlignPlan& plan, const Tensor& x, const Tensor& rois,
+                         std::span<const int64_t> images, Tensor& y, CpuContext& context) {
   dispatch(WideFloatTypes{}, x.type(), [&]<typename T>() {
-    const auto pool_planes = [&](int64_t begin, int64_t end) {
-      T* result = y.mutable_values<T>().data() + begin * bins;
-      for (int64_t item = begin; item < end; ++item) {
-        const int64_t roi = item / plan.channels;
-        const int64_t plane = images[roi] * plan.channels + item % plan.channels;
-        const T* pixels = x.values<T>().data() + plane * plan.height * plan.width;
-        const T* corners = rois.values<T>().data() + roi * kRoiCoordinates;
-        for (int64_t down = 0; down < plan.bins_down; ++down)
-          for (int64_t across = 0; across < plan.bins_across; ++across)
-            *result++ = pool_roi_bin(plan, pixels, corners, down, across);
-      }
+    const auto pool_regions = [&](int64_t begin, int64_t end) {
+      for (int64_t roi = begin; roi < end; ++roi)
+        align_region(plan, x.values<T>().data() + images[roi] * (x.size() / plan.images.value()),
+                     rois.values<T>().data() + roi * kRoiCoordinates,
+                     y.mutable_values<T>().data() + roi * (y.size() / std::ssize(images)));
     };
-    context.threads().parallel_for(y.size() / bins, grain_for(bins * sizeof(T)), pool_planes);
+    context.threads().parallel_for(std::ssize(images), 1, pool_regions);
   });
 }
 

@@ -6,8 +6,12 @@
 
 namespace winnow {
 
-void roi_align(const RoiAlignPlan& plan, const Tensor& x, const Tensor& rois,
-               const Tensor& image_indices, Tensor& y, CpuContext& context);
+// Throws for the first region whose image is not in the batch.
+void check_image_indices(const RoiAlignPlan& plan, std::span<const int64_t> images);
+
+// `images` has been checked, and `y` is not empty.
+void roi_align_reference(const RoiAlignPlan& plan, const Tensor& x, const Tensor& rois,
+                         std::span<const int64_t> images, Tensor& y, CpuContext& context);
 
 // Each row of `rois` is an image's index, then left, top, right and bottom.
 void max_roi_pool(const Tensor& x, const Tensor& rois, float spatial_scale, Tensor& y);

@@ -4,9 +4,7 @@
 
 #include "core/elements.h"
 #include "core/errors.h"
-#include "core/fault.h"
 #include "cpu_kernels/reference/conv.h"
-#include "cpu_kernels/reference/interpolation.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/grain.h"
 
@@ -16,92 +14,67 @@ namespace {
 // The pixels of a plane that one point mixes. They are found once and serve every channel.
 class Footprint {
  public:
-  Footprint(const GridSamplePlan& plan, const Extents& spatial) : plan_(plan), spatial_(spatial) {}
+  Footprint(const SamplingRule& rule, const Images& images) : rule_(rule), images_(images) {}
 
   // `coordinate(axis)` is in pixels.
   template <typename Coordinate>
   void move_to(const Coordinate& coordinate) {
     taps_.assign(1, {0, 1});
-    for (std::size_t axis = 0; axis < spatial_.size(); ++axis)
-      add_axis(coordinate(axis), spatial_[axis]);
+    for (std::size_t axis = 0; axis < images_.spatial.size(); ++axis)
+      add_axis({rule_, coordinate(axis)}, images_.spatial[axis]);
   }
 
   template <typename T>
-  double sample(const T* plane) const {
+  double sample(const T* x, int64_t image, int64_t channel) const {
+    const int64_t first = images_.offset(image, channel, 0), stride = images_.position_stride();
     double sum = 0;
-    for (const WeightedTap& tap : taps_) sum += tap.weight * plane[tap.position];
+    for (const Tap& tap : taps_) sum += tap.weight * x[first + tap.position * stride];
     return sum;
   }
 
  private:
-  // The pixel that stands for a position, or -1 for a zero.
-  int64_t padded(int64_t position, int64_t length) const {
-    using enum GridSamplePlan::Padding;
-    if (in_range(position, length)) return position;
-    if (plan_.padding == kZeros || length == 0) return -1;
-    if (plan_.padding == kBorder || length == 1) return position < 0 ? 0 : length - 1;
-    // The mirror stands on the last pixel's centre with aligned corners, and else on its edge.
-    const int64_t period = 2 * (plan_.align_corners ? length - 1 : length);
-    const int64_t phase = (position % period + period) % period;
-    return phase < length ? phase : period - phase - (plan_.align_corners ? 0 : 1);
-  }
+  using Tap = WeightedTap<double>;
 
-  void add_axis(double coordinate, int64_t length) {
-    constexpr double kFar = 0x1p52;
-    constexpr double kCubicCoefficient = -0.75;
+  void add_axis(const AxisPoint<double>& point, int64_t length) {
     outer_.swap(taps_);
     taps_.clear();
-    if (std::isnan(coordinate)) return;
-    coordinate = std::clamp(coordinate, -kFar, kFar);
-    if (plan_.interpolation == Interpolation::kNearest) coordinate = std::nearbyint(coordinate);
-    const auto left = static_cast<int64_t>(std::floor(coordinate));
-    const int radius = filter_radius(plan_.interpolation);
-    for (int64_t i = left - radius + 1; i <= left + radius; ++i) {
-      const double weight = filter_weight(plan_.interpolation, static_cast<double>(i) - coordinate,
-                                          kCubicCoefficient);
-      const int64_t pixel = padded(i, length);
-      if (weight == 0 || pixel < 0) continue;
+    for (int k = 0; k < 2 * filter_radius(rule_.interpolation); ++k) {
+      const auto [pixel, weight] = point.tap(rule_, k, length);
+      if (pixel < 0) continue;
       // Pixels that padding repeats are merged, so that there are never more taps than pixels.
-      const auto same = std::ranges::find(along_, pixel, &WeightedTap::position);
+      const auto same = std::ranges::find(along_, pixel, &Tap::position);
       (same != along_.end() ? *same : along_.emplace_back(pixel, 0.0)).weight += weight;
     }
-    for (const WeightedTap& outer : outer_)
-      for (const WeightedTap& inner : along_)
+    for (const Tap& outer : outer_)
+      for (const Tap& inner : along_)
         taps_.push_back({outer.position * length + inner.position, outer.weight * inner.weight});
     along_.clear();
   }
 
-  GridSamplePlan plan_;
-  const Extents& spatial_;
-  std::vector<WeightedTap> taps_;
-  std::vector<WeightedTap> outer_;
-  std::vector<WeightedTap> along_;
+  SamplingRule rule_;
+  const Images& images_;
+  std::vector<Tap> taps_;
+  std::vector<Tap> outer_;
+  std::vector<Tap> along_;
 };
 
 template <typename T>
-void sample_grid(const GridSamplePlan& plan, const Tensor& x, const T* grid, Tensor& y,
-                 ThreadPool& threads) {
-  const Extents spatial(x.extents().begin() + 2, x.extents().end());
-  const int64_t images = x.extents()[0];
-  const int64_t channels = x.extents()[1];
-  const int64_t pixels = x.size() / images / channels;
-  const int64_t places = y.size() / images / channels;
-  const T* planes = x.values<T>().data();
-  T* results = y.mutable_values<T>().data();
+void sample_grid(const GridSamplePlan& plan, const T* x, const T* grid, T* y, ThreadPool& threads) {
+  const Extents& spatial = plan.x.spatial;
+  const int64_t places = plan.y.positions;
   const auto sample_points = [&](int64_t begin, int64_t end) {
-    Footprint footprint(plan, spatial);
+    Footprint footprint(plan.rule, plan.x);
     for (int64_t point = begin; point < end; ++point) {
       footprint.move_to([&](std::size_t axis) {
-        const T scaled = grid[(point + 1) * spatial.size() - 1 - axis] + 1;
-        const T length = T(spatial[axis]);
-        return plan.align_corners ? scaled / 2 * (length - 1) : (scaled * length - 1) / 2;
+        return plan.rule.to_pixels(grid[(point + 1) * spatial.size() - 1 - axis], spatial[axis]);
       });
-      const int64_t first = point / places * channels;
-      for (int64_t plane = first; plane < first + channels; ++plane)
-        results[plane * places + point % places] = T(footprint.sample(planes + plane * pixels));
+      const int64_t image = point / places, place = point % places;
+      for (int64_t channel = 0; channel < plan.y.channels; ++channel)
+        y[plan.y.offset(image, channel, place)] = T(footprint.sample(x, image, channel));
     }
   };
-  threads.parallel_for(images * places, grain_for(channels * sizeof(T)), sample_points);
+  threads.parallel_for(plan.y.batch * places, grain_for(plan.y.channels * sizeof(T)),
+                       sample_points);
 }
 
 // Fills `columns`, of shape [channels, kernel elements, places], from one image.
@@ -114,7 +87,7 @@ void unfold_deformed(const ConvPlan& plan, const T* x, const Deformation& deform
   const auto offsets = deformation.offsets.values<T>();
   const auto mask = values_if_any<T>(deformation.mask);
   const auto unfold = [&](int64_t begin, int64_t end) {
-    Footprint footprint({}, plan.x.spatial);
+    Footprint footprint({}, plan.x);
     Extents regular(axes);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t place = item % places;
@@ -134,7 +107,7 @@ void unfold_deformed(const ConvPlan& plan, const T* x, const Deformation& deform
       const T weight = mask.empty() ? 1 : mask[row * places + place];
       for (int64_t c = group * channels; c < (group + 1) * channels; ++c)
         columns[(c * plan.kernel_size + element) * places + place] =
-            T(weight * footprint.sample(x + plan.x.offset(image, c, 0)));
+            T(weight * footprint.sample(x, image, c));
     }
   };
   threads.parallel_for(deformation.groups * plan.kernel_size * places,
@@ -147,7 +120,8 @@ void grid_sample(const GridSamplePlan& plan, const Tensor& x, const Tensor& grid
                  CpuContext& context) {
   if (y.size() == 0) return;
   dispatch(WideFloatTypes{}, x.type(), [&]<typename T>() {
-    sample_grid(plan, x, grid.values<T>().data(), y, context.threads());
+    sample_grid(plan, x.values<T>().data(), grid.values<T>().data(), y.mutable_values<T>().data(),
+                context.threads());
   });
 }
 

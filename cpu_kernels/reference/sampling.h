@@ -2,13 +2,11 @@
 #pragma once
 
 #include "core/plans/images.h"
-#include "core/plans/resize.h"
 #include "cpu_kernels/product.h"
 
 namespace winnow {
 
-// `grid` holds a point for each position of `y`, innermost axis first, scaled to [-1, 1]. A point
-// that is not a number gives zero.
+// A point that is not a number gives zero.
 void grid_sample(const GridSamplePlan& plan, const Tensor& x, const Tensor& grid, Tensor& y,
                  CpuContext& context);
 

@@ -1,21 +1,16 @@
 #include "cpu_kernels/reference/window.h"
 
-#include <algorithm>
+#include "core/plans/window_taps.h"
 
 namespace winnow {
 namespace {
-
-// How many kernel elements, the first at `start`, lie before `limit`.
-int64_t elements_before(const WindowAxis& axis, int64_t start, int64_t limit) {
-  return start >= limit ? 0 : std::min(axis.kernel, ceil_div(limit - start, axis.dilation));
-}
 
 void add_taps(std::span<const WindowAxis> axes, const int64_t* starts, Tap outer,
               std::vector<Tap>& taps) {
   if (axes.empty()) return taps.push_back(outer);
   const WindowAxis& axis = axes.front();
   const int64_t end = elements_before(axis, *starts, axis.length);
-  for (int64_t k = elements_before(axis, *starts, 0); k < end; ++k) {
+  for (int64_t k = elements_before(axis, *starts, int64_t{0}); k < end; ++k) {
     const Tap tap{outer.kernel * axis.kernel + k,
                   outer.position * axis.length + *starts + k * axis.dilation};
     add_taps(axes.subspan(1), starts + 1, tap, taps);

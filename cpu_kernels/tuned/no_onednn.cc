@@ -1,4 +1,4 @@
-// Stands in for onednn.cc in a build without oneDNN.
+// Stands in for the files onednn_*.cc in a build without oneDNN.
 #include "cpu_kernels/tuned/onednn.h"
 
 namespace winnow {

@@ -19,6 +19,7 @@ std::shared_ptr<OneDnnCache> make_onednn_cache(bool constant_weights);
 bool onednn_conv(const ConvPlan& plan, const ConvInputs& inputs, Tensor& y, OneDnnCache& cache,
                  CpuContext& context);
 
+// Averages only: oneDNN's maximum passes over a NaN.
 bool onednn_pool(const PoolPlan& plan, const Tensor& x, Tensor& y, OneDnnCache& cache,
                  CpuContext& context);
 

@@ -1,52 +1,57 @@
 #include "cuda_kernels/nn/roi_align.h"
 
-#include <algorithm>
-
-#include "core/dispatch.h"
+#include "cuda_kernels/nn/pixels.cuh"
 
 namespace winnow {
 namespace {
 
-constexpr int kThreads = 256;
-
-// A thread for each bin, so that a warp samples neighbouring pixels of one plane.
-// Without a block count, ptxas spills a few registers to fit one block more.
-template <typename T>
-__global__ void __launch_bounds__(kThreads, 1)
-    align_rois(Run run, RoiAlignPlan plan, const T* __restrict__ x, const T* __restrict__ rois,
+// The results count as an image for each region.
+template <typename T, bool kIsVector>
+__global__ void __launch_bounds__(kPixelThreads, 1)
+    align_rois(Run run, PixelGrid grid, RoiAlignPlan plan, PositionSplitter bins,
+               const T* __restrict__ x, const T* __restrict__ rois,
                const int64_t* __restrict__ image_indices, T* __restrict__ y) {
-  const int64_t bins = plan.bins_down * plan.bins_across;
-  const int64_t total = run.size(plan.rois) * plan.channels * bins;
-  for (int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x; at < total;
-       at += int64_t{gridDim.x} * kThreads) {
-    const int64_t plane = at / bins;
-    const int64_t bin = at - plane * bins;
-    const int64_t roi = plane / plan.channels;
-    const int64_t channel = plane - roi * plan.channels;
-    const int64_t image = image_indices[roi];
-    Wide<T> pooled = 0;
-    if (in_range(image, plan.images)) {
-      pooled = pool_roi_bin(plan, x + (image * plan.channels + channel) * plan.height * plan.width,
-                            rois + roi * kRoiCoordinates, bin / plan.bins_across,
-                            bin % plan.bins_across);
-    } else if (channel == 0 && bin == 0) {
-      run.fail(FaultKind::kValueOutOfRange, roi, image, plan.images - 1);
-    }
-    y[at] = T(pooled);
+  using Real = Wide<T>;
+  using Pack = PixelPack<T, kIsVector>;
+  const Pack pack(run, grid);
+  if (!pack.exists) return;
+
+  // Check the region's image.
+  const int64_t roi = pack.image, image = image_indices[roi], images = run.size(plan.images);
+  if (!in_range(image, images)) {
+    if (pack.channel == 0 && pack.position == 0)
+      run.fail(FaultKind::kValueOutOfRange, roi, image, images - 1);
+    return pack.store(y, [](int) { return Real(0); });
   }
+
+  // Pool the bin's samples.
+  const Coordinates at = bins(pack.position);
+  RoiBin<Real> bin(plan, rois + roi * kRoiCoordinates, at.at[1], at.at[2]);
+  const auto planes = pack.in(x, int(plan.height * plan.width), image);
+  Real results[Pack::kSize];
+  for (Real& result : results) result = bin.start();
+  bin.find_samples(plan, [&](const Corners<Real>& corners) {
+    ChannelValues<T, Pack::kSize> values[4];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) values[k] = planes.load(int(corners.positions[k]));
+#pragma unroll
+    for (int c = 0; c < Pack::kSize; ++c) {
+      const auto weighted = [&](int k) { return corners.weights[k] * Real(values[k].at[c]); };
+      results[c] = bin.add(results[c], weighted(0), weighted(1), weighted(2), weighted(3));
+    }
+  });
+  pack.store(y, [&](int c) { return bin.finish(results[c]); });
 }
 
 }  // namespace
 
 void launch_roi_align(const RoiAlignPlan& plan, DType type, DeviceRef x, DeviceRef rois,
                       DeviceRef image_indices, DeviceRef y, Recorder& recorder) {
-  const int64_t results = plan.rois.capacity() * plan.channels * plan.bins_down * plan.bins_across;
-  const int64_t most_blocks =
-      recorder.device().multiprocessors * recorder.tuning("index_blocks_per_multiprocessor");
-  const Grid grid{std::min(ceil_div(results, kThreads), most_blocks), kThreads};
-  dispatch(FloatTypes{}, type, [&]<typename T>() {
-    recorder.launch("roi_align", align_rois<T>, grid, recorder.run(), plan, x, rois, image_indices,
-                    y);
+  const Images regions = aligned_regions(plan);
+  dispatch_packs(FloatTypes{}, type, regions, x, y, [&]<typename T, bool kIsVector>() {
+    launch_pixels<T, kIsVector>(kIsVector ? "roi_align_vectors" : "roi_align",
+                                align_rois<T, kIsVector>, regions, plan.rois, recorder, plan,
+                                PositionSplitter(regions.spatial), x, rois, image_indices, y);
   });
 }
 

@@ -138,35 +138,6 @@ void mean_variance_normalization(const Node& node, Builder& add) {
   add.define(node.outputs[0], "CastLike", {binary(add, "Div", x, spread), node.inputs[0]});
 }
 
-void group_normalization(const Node& node, Builder& add) {
-  constexpr int kFirstWithChannelScales = 21;
-  const ValueId given = node.inputs[0];
-  const bool asks_for_double =
-      node.integer("stash_type", 1) == static_cast<int64_t>(DType::kFloat64);
-  const DType wide = asks_for_double ? DType::kFloat64 : wide_type_for(add.element(given));
-
-  // [batch, groups, channels of a group, the rest]
-  const ValueId groups = add.list({node.integer("num_groups")});
-  const ValueId members = binary(add, "Div", lengths(add, given, 1, 2), groups);
-  const ValueId rest = add.add("ReduceProd", DType::kInt64, {lengths(add, given, 2, kToTheEnd)});
-  const ValueId grouped = add.reshape(
-      add.cast(given, wide), add.concat({lengths(add, given, 0, 1), groups, members, rest}));
-  const ValueId axes = add.list({2, 3}), x = centered(add, grouped, axes);
-  const ValueId spread =
-      add.add("Sqrt", wide,
-              {binary(add, "Add", variance(add, x, axes), real(add, node.real("epsilon"), wide))});
-
-  const ValueId one = add.list({1});
-  const ValueId shape =
-      add.concat({groups, node.opset < kFirstWithChannelScales ? one : members, one});
-  const auto parameter = [&](int input) {
-    return add.reshape(add.cast(node.inputs[input], wide), shape);
-  };
-  const ValueId y = binary(
-      add, "Add", binary(add, "Mul", binary(add, "Div", x, spread), parameter(1)), parameter(2));
-  add.define(node.outputs[0], "CastLike", {add.reshape(y, add.shape_of(given)), given});
-}
-
 }  // namespace
 
 bool expand_without_body(const Node& node, Builder& add) {
@@ -174,8 +145,6 @@ bool expand_without_body(const Node& node, Builder& add) {
     expand_attention(node, add);
   } else if (is_op(node, "MeanVarianceNormalization")) {
     mean_variance_normalization(node, add);
-  } else if (is_op(node, "GroupNormalization")) {
-    group_normalization(node, add);
   } else if (is_op(node, "RotaryEmbedding")) {
     rotary_embedding(node, add);
   } else if (is_op(node, "CausalConvWithState")) {

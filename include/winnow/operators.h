@@ -18,13 +18,14 @@ enum class Implementation : std::uint8_t {
 
 // What an op does in a model, for deciding which runtime should take it.
 enum class OperatorRole : std::uint8_t {
-  kUnknown,    // It has no definition of its own, or it runs other nodes.
-  kShape,      // Reads only its input's shape.
-  kLight,      // About one pass over its tensors.
-  kFilter,     // Likewise, and it compares, masks or cuts.
-  kLookup,     // Copies the elements that its second input names.
-  kSelection,  // Ranks, suppresses, scans or scatters.
-  kHeavy,      // Products, convolutions and recurrent layers.
+  kUnknown,     // It has no definition of its own, or it runs other nodes.
+  kShape,       // Reads only its input's shape.
+  kLight,       // About one pass over its tensors.
+  kFilter,      // Likewise, and it compares, masks or cuts.
+  kLookup,      // Copies the elements that its second input names.
+  kSelection,   // Ranks, suppresses, scans or scatters.
+  kHeavy,       // Products, convolutions and recurrent layers.
+  kImageLayer,  // Pools, resizes or normalises images, in the layout of the convolutions around it.
 };
 
 struct OperatorType {

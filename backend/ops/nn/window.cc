@@ -1,6 +1,7 @@
 #include "backend/ops/nn/window.h"
 
 #include "backend/ops/nn/arguments.h"
+#include "backend/ops/nn/image_batch.h"
 
 namespace winnow {
 namespace {
@@ -87,13 +88,9 @@ Images make_images(int64_t batch, int64_t channels, Extents spatial, bool channe
 }
 
 Images input_images(const OpCall& call) {
-  const Extents x = input_extents(call, 0);
-  if (x.size() < 2)
-    throw invalid("the input needs a batch axis and a channel axis, but has shape {}",
-                  to_string(x));
-  if (call.node().domain == kInternalDomain && !call.node().flag("channels_first_input"))
-    return make_images(x[0], x.back(), {x.begin() + 1, x.end() - 1}, true);
-  return make_images(x[0], x[1], {x.begin() + 2, x.end()});
+  Images images = images_at_capacity(call);
+  images.batch = call.shape(0)[0].value();
+  return images;
 }
 
 Window read_window(const Node& node, const Extents& kernel) {

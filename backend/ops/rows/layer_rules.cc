@@ -102,8 +102,10 @@ void resize(RowCall& call) {
 
 void grid_sample(RowCall& call) {
   const Axes x = items(call, 0), grid = items(call, 1);
-  Axes y = {paired(x[0], grid[0]), x[1]};
-  y.insert(y.end(), grid.begin() + 1, grid.end() - 1);
+  Axes y(grid.begin(), grid.end() - 1);
+  y[0] = paired(x[0], grid[0]);
+  const std::size_t channels = channel_axis(call, x);
+  y.insert(y.begin() + std::min(channels, y.size()), x[channels]);
   call.set_output(0, y);
 }
 
