@@ -67,13 +67,16 @@ void add_attribute(const Entry& entry, OpSchema& schema) {
   const std::string no_doc;
   if (!entry.fallback) {
     schema.Attr(entry.name, no_doc, type, entry.option == OpSchema::Single);
-  } else if (type == AttributeProto::INT) {
-    schema.Attr(entry.name, no_doc, type, parsed<int64_t>(*entry.fallback));
-  } else if (type == AttributeProto::FLOAT) {
-    schema.Attr(entry.name, no_doc, type, parsed<float>(*entry.fallback));
-  } else {
-    schema.Attr(entry.name, no_doc, type, *entry.fallback);
+    return;
   }
+  // libonnx does not export the overloads that take a default value itself.
+  AttributeProto fallback;
+  fallback.set_name(entry.name);
+  fallback.set_type(type);
+  if (type == AttributeProto::INT) fallback.set_i(parsed<int64_t>(*entry.fallback));
+  if (type == AttributeProto::FLOAT) fallback.set_f(parsed<float>(*entry.fallback));
+  if (type == AttributeProto::STRING) fallback.set_s(*entry.fallback);
+  schema.Attr(OpSchema::Attribute(entry.name, no_doc, std::move(fallback)));
 }
 
 void describe(const VendorOp& op, OpSchema& schema) {
