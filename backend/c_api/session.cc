@@ -8,6 +8,10 @@ struct winnow_pool {
   GpuPool pool;
 };
 
+struct winnow_runtime {
+  Runtime runtime;
+};
+
 struct winnow_cancel {
   std::atomic<bool> cancelled = false;
 };
@@ -78,6 +82,7 @@ SessionOptions to_options(const winnow_session_options* from) {
   if (given.kernel_cache != nullptr) options.kernel_cache = given.kernel_cache;
   options.dump_kernels = text_or(given.dump_kernels, "");
   if (given.pool != nullptr) options.pool = given.pool->pool;
+  if (given.runtime != nullptr) options.runtime = given.runtime->runtime;
   if (given.log != nullptr)
     options.log = [log = given.log, data = given.log_user_data](LogLevel level,
                                                                 std::string_view message) {
@@ -178,6 +183,26 @@ winnow_status winnow_pool_trim(const winnow_pool* pool, winnow_error** error) {
 }
 
 void winnow_pool_release(winnow_pool* pool) { delete pool; }
+
+winnow_status winnow_runtime_create(const winnow_runtime_options* options, winnow_runtime** runtime,
+                                    winnow_error** error) {
+  return create(runtime, error, [&] {
+    const winnow_runtime_options given = read_versioned(options, "the runtime's options");
+    return new winnow_runtime{
+        Runtime({given.threads, given.max_host_bytes, given.max_device_bytes})};
+  });
+}
+
+winnow_status winnow_runtime_memory(const winnow_runtime* runtime, winnow_memory_stats* stats,
+                                    winnow_error** error) {
+  return guarded(error, [&] { report(required(runtime, "runtime")->runtime.memory(), stats); });
+}
+
+winnow_status winnow_runtime_trim(const winnow_runtime* runtime, winnow_error** error) {
+  return guarded(error, [&] { required(runtime, "runtime")->runtime.trim(); });
+}
+
+void winnow_runtime_release(winnow_runtime* runtime) { delete runtime; }
 
 winnow_status winnow_session_create(const char* path, const winnow_session_options* options,
                                     winnow_session** session, winnow_error** error) {

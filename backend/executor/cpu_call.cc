@@ -6,6 +6,9 @@
 namespace winnow {
 namespace {
 
+// What CpuContext::allocate promises.
+constexpr uintptr_t kKernelAlignment = 64;
+
 // Unlike a pool that is full, this follows from the inputs alone.
 class PastMaxAllocation : public LimitExceeded {
   using LimitExceeded::LimitExceeded;
@@ -50,6 +53,16 @@ class StepOnCpu final : public CpuCall {
     if (output < std::ssize(arguments_.outputs)) arguments_.outputs[output] = std::move(value);
   }
 
+  Tensor output(int i, DType type, Extents extents) override {
+    const Tensor* given = given_for(i);
+    if (given == nullptr || given->type() != type || given->extents() != extents)
+      return CpuCall::output(i, type, std::move(extents));
+    // Without an owner, so that no later node takes it for its own and overwrites it.
+    Tensor tensor(type, std::move(extents), const_cast<void*>(given->data()));
+    set_output(i, tensor);
+    return tensor;
+  }
+
   bool may_overwrite(int input) const override { return has_bit(arguments_.overwritable, input); }
   bool wants_reference() const override { return resources_.reference_kernels; }
   bool is_constant(int input) const override { return has_bit(step_.constant_inputs, input); }
@@ -75,6 +88,17 @@ class StepOnCpu final : public CpuCall {
   }
 
  private:
+  // The caller's tensor for an output of the node, if kernels can take it for one of the pool's.
+  const Tensor* given_for(int output) const {
+    const std::span<const Tensor> given = resources_.run.outputs;
+    if (given.empty() || !wants_output(output)) return nullptr;
+    const auto found = std::ranges::find(arguments_.model_outputs, node().outputs[output]);
+    if (found == arguments_.model_outputs.end()) return nullptr;
+    const Tensor& tensor = given[found - arguments_.model_outputs.begin()];
+    const bool is_aligned = reinterpret_cast<uintptr_t>(tensor.data()) % kKernelAlignment == 0;
+    return is_aligned && tensor.type() != DType::kString ? &tensor : nullptr;
+  }
+
   // An op that makes more strings than it takes repeats them, unless it cuts them up. Their text
   // could exhaust the machine before it is charged.
   void expect_room_for_copies(int64_t count) {

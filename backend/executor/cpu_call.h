@@ -26,6 +26,7 @@ struct CpuArguments {
   std::span<Value> outputs;
   uint32_t overwritable = 0;  // A bit for each input.
   int64_t max_allocation = std::numeric_limits<int64_t>::max();
+  std::span<const ValueId> model_outputs;  // These may go straight to `RunOptions::outputs`.
 };
 
 // Runs a step's CPU kernel.

@@ -56,7 +56,11 @@ void Interpreter::run_on_cpu(const Step& step) {
   }
   frame_.results.clear();
   frame_.results.resize(node.outputs.size());
-  call_cpu(step, cpu_, {frame_.arguments, frame_.results, overwritable & step.sole_last_inputs});
+  call_cpu(step, cpu_,
+           {.inputs = frame_.arguments,
+            .outputs = frame_.results,
+            .overwritable = overwritable & step.sole_last_inputs,
+            .model_outputs = program_.model().main.outputs});
   for (std::size_t i = 0; i < node.outputs.size(); ++i)
     if (node.outputs[i] != kNoValue)
       frame_.slots[node.outputs[i]].host = std::move(frame_.results[i]);

@@ -6,6 +6,7 @@
 #include "backend/runtime/queue_cuda.h"
 #include "backend/runtime/usable_gpu.h"
 #include "core/errors.h"
+#include "core/fork_safe.h"
 #include "cuda_kernels/fusion/kernel_compiler.h"
 
 namespace winnow {
@@ -37,7 +38,7 @@ class CudaGpu final : public Gpu {
   PoolStats memory() const override { return pool_->stats(); }
   void trim() override { pool_->trim(); }
   std::unique_ptr<Queue> make_queue(HostPool& host_memory) override {
-    return make_cuda_queue(index_, pool_, host_memory);
+    return make_cuda_queue(index_, pool_, library_handles(), host_memory);
   }
 
   CompiledKernels compile(std::span<const std::string> sources,
@@ -78,6 +79,14 @@ class CudaGpu final : public Gpu {
   }
 
  private:
+  // The queues own them, so that they go with the last queue when sessions are trimmed.
+  std::shared_ptr<LibraryHandles> library_handles() {
+    const auto shared = library_handles_.lock();
+    std::shared_ptr<LibraryHandles> handles = shared->lock();
+    if (!handles) *shared = handles = std::make_shared<LibraryHandles>();
+    return handles;
+  }
+
   void wait() { check_cuda(cudaStreamSynchronize(stream_.get()), "uploading weights"); }
 
   int index_;
@@ -86,6 +95,7 @@ class CudaGpu final : public Gpu {
   std::shared_ptr<DevicePool> pool_;
   SharedStream stream_;
   std::unique_ptr<KernelCompiler> compiler_;
+  ForkSafe<std::weak_ptr<LibraryHandles>> library_handles_;
 };
 
 }  // namespace

@@ -14,7 +14,8 @@ void* Addresses::of(const DeviceRef& ref) const {
          ref.offset;
 }
 
-Launcher::Launcher(int device) {
+Launcher::Launcher(int device, std::shared_ptr<LibraryHandles> library_handles)
+    : library_handles_(std::move(library_handles)) {
   check_cuda(
       cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
       "reading the device's properties");
@@ -58,12 +59,14 @@ void Launcher::launch(const Launch& launch, const Addresses& addresses, cudaStre
   }
   pointers_.clear();
   for (const Launch::Use& use : launch.uses) pointers_.push_back(addresses.of(use.ref));
-  launch.foreign({stream, pointers_, [this](std::string_view key, std::shared_ptr<void> (*make)()) {
-                    auto found = library_handles_.find(key);
-                    if (found == library_handles_.end())
-                      found = library_handles_.emplace(key, make()).first;
-                    return found->second.get();
-                  }});
+  library_handles_->lend([&](LibraryHandles::Set& handles) {
+    const auto handle_for = [&](std::string_view key, std::shared_ptr<void> (*make)()) {
+      auto found = handles.find(key);
+      if (found == handles.end()) found = handles.emplace(key, make()).first;
+      return found->second.get();
+    };
+    launch.foreign({stream, pointers_, handle_for});
+  });
 }
 
 }  // namespace winnow

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <unordered_set>
 
 #include "allocator/cuda_handles.h"
+#include "backend/runtime/library_handles.h"
 #include "backend/schedule/schedule.h"
 
 namespace winnow {
@@ -23,11 +23,11 @@ struct Addresses {
 // Keeps what launching needs from one run to the next, so that a warm launch allocates nothing.
 class Launcher {
  public:
-  explicit Launcher(int device);
+  Launcher(int device, std::shared_ptr<LibraryHandles> library_handles);
 
   void launch(const Launch& launch, const Addresses& addresses, cudaStream_t stream);
 
-  void drop_library_handles() { library_handles_.clear(); }
+  void drop_library_handles() { library_handles_ = nullptr; }
 
   // A kernel's record with its addresses filled in. It lasts until the next call.
   const cudaKernelNodeParams& prepare(const Launch& launch, const Addresses& addresses);
@@ -37,7 +37,7 @@ class Launcher {
 
   int max_shared_bytes_ = 0;
   std::unordered_set<const void*> allowed_;  // Kernels that may have all of that.
-  std::map<std::string, std::shared_ptr<void>, std::less<>> library_handles_;
+  std::shared_ptr<LibraryHandles> library_handles_;
   std::vector<std::byte> bytes_;
   std::vector<void*> pointers_;
   cudaKernelNodeParams parameters_{};

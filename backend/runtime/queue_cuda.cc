@@ -31,13 +31,14 @@ void ignore(cudaError_t status) {
 
 class CudaQueue final : public Queue {
  public:
-  CudaQueue(int device, std::shared_ptr<DevicePool> pool, HostPool& host_memory)
+  CudaQueue(int device, std::shared_ptr<DevicePool> pool,
+            std::shared_ptr<LibraryHandles> library_handles, HostPool& host_memory)
       : device_(device),
         pool_(std::move(pool)),
         stream_(make_stream()),
         active_(stream_.get()),
         finished_(make_event()),
-        launcher_(device),
+        launcher_(device, std::move(library_handles)),
         staging_(host_memory),
         status_(allocate_now(sizeof(RunState))),
         blocks_([this](int64_t bytes) { return allocate_own(bytes); }) {}
@@ -370,8 +371,10 @@ class CudaQueue final : public Queue {
 }  // namespace
 
 std::unique_ptr<Queue> make_cuda_queue(int device, std::shared_ptr<DevicePool> pool,
+                                       std::shared_ptr<LibraryHandles> library_handles,
                                        HostPool& host_memory) {
-  return std::make_unique<CudaQueue>(device, std::move(pool), host_memory);
+  return std::make_unique<CudaQueue>(device, std::move(pool), std::move(library_handles),
+                                     host_memory);
 }
 
 }  // namespace winnow

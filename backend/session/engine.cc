@@ -6,6 +6,7 @@
 #include "backend/executor/profile_range.h"
 #include "backend/session/describing_runner.h"
 #include "backend/session/device_runner.h"
+#include "backend/session/given_outputs.h"
 #include "backend/session/inputs.h"
 #include "backend/session/plan_report.h"
 #include "core/elements.h"
@@ -20,7 +21,8 @@ const RunOptions kDefaultRun;
 // One to trace, one to replay, and one to build the graphs.
 constexpr int kWarmUpRuns = 3;
 
-Registry with_custom_ops(const std::vector<CustomOp>& ops) {
+std::optional<Registry> with_custom_ops(const std::vector<CustomOp>& ops) {
+  if (ops.empty()) return std::nullopt;
   Registry registry = Registry::builtin();
   for (const CustomOp& op : ops) registry.add(op);
   return registry;
@@ -50,14 +52,12 @@ void unshare(Value& value, HostPool& memory) {
 }  // namespace
 
 Engine::Engine(const ModelLoader& load, const SessionOptions& options, const Engine* sibling)
-    : options_(options),
+    : options_(with_limits_of_runtime(options)),
       device_(DeviceChoice::parse(options.device)),
-      gpu_(sibling != nullptr ? sibling->gpu_ : open_gpu(device_, options)),
-      threads_(options.threads),
-      host_pool_(sibling != nullptr ? sibling->host_pool_
-                                    : std::make_shared<HostPool>(options.limits.host_bytes)),
-      registry_(with_custom_ops(options_.custom_ops)),
-      program_(prepare_model(load, options, registry_, cpu_resources(kDefaultRun)), registry_),
+      runtime_(sibling != nullptr ? sibling->runtime_ : runtime_for(options)),
+      gpu_(sibling != nullptr ? sibling->gpu_ : choose_gpu()),
+      own_registry_(with_custom_ops(options_.custom_ops)),
+      program_(prepare_model(load, options_, registry_, cpu_resources(kDefaultRun)), registry_),
       executor_(program_, options_, gpu_.get()),
       inputs_(describe_ports(program_.model().inputs)),
       outputs_(describe_ports(program_.model().outputs)),
@@ -72,14 +72,27 @@ Engine::Engine(const ModelLoader& load, const SessionOptions& options, const Eng
                            gpu_ ? gpu_->name() : "the CPU"));
 }
 
-std::shared_ptr<Gpu> Engine::open_gpu(const DeviceChoice& device, const SessionOptions& options) {
-  if (options.threads < 0) throw invalid("the thread count, {}, is negative", options.threads);
-  if (device.kind == DeviceKind::kCpu) return nullptr;
-  if (options.pool) return options.pool->gpu_;
-  if (device.kind == DeviceKind::kCuda) return Gpu::open(device.index, options.limits.device_bytes);
+SessionOptions Engine::with_limits_of_runtime(SessionOptions options) {
+  if (!options.runtime) return options;
+  const RuntimeOptions& shared = options.runtime->state_->options();
+  options.threads = shared.threads;
+  options.limits.host_bytes = shared.host_bytes;
+  options.limits.device_bytes = shared.device_bytes;
+  return options;
+}
+
+std::shared_ptr<Runtime::State> Engine::runtime_for(const SessionOptions& options) {
+  if (options.runtime) return options.runtime->state_;
+  return Runtime({options.threads, options.limits.host_bytes, options.limits.device_bytes}).state_;
+}
+
+std::shared_ptr<Gpu> Engine::choose_gpu() const {
+  if (device_.kind == DeviceKind::kCpu) return nullptr;
+  if (options_.pool) return options_.pool->gpu_;
+  if (device_.kind == DeviceKind::kCuda) return runtime_->gpu(device_.index);
   const auto [index, why_none] = find_usable_gpu();
-  if (index) return Gpu::open(*index, options.limits.device_bytes);
-  if (options.log) options.log(LogLevel::kWarning, why_none + ", so the model runs on the CPU");
+  if (index) return runtime_->gpu(*index);
+  if (options_.log) options_.log(LogLevel::kWarning, why_none + ", so the model runs on the CPU");
   return nullptr;
 }
 
@@ -135,9 +148,13 @@ std::vector<Value> Engine::run(const std::vector<NamedValue>& inputs, const RunO
 
 std::vector<Value> Engine::run(Request& request, Context& context) {
   const ProfileRange range("winnow run");
+  const std::span<const Tensor> given = request.cpu.run.outputs;
+  if (!given.empty()) check_given_outputs(outputs_, request);
   std::vector<Value> outputs =
       gpu_ ? run_on_gpu(request, context) : run_on_cpu(request, context.frame);
-  for (Value& output : outputs) unshare(output, host_memory_);
+  fill_given_outputs(outputs_, given, outputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    if (given.empty() || !is_given(given[i])) unshare(outputs[i], host_memory_);
   for (const Value& output : outputs) HostPool::hand_over(output);
   return outputs;
 }

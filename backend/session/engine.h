@@ -7,12 +7,13 @@
 #include "backend/runtime/device_choice.h"
 #include "backend/session/context_pool.h"
 #include "backend/session/prepare_model.h"
+#include "backend/session/runtime.h"
 
 namespace winnow {
 
 class Engine {
  public:
-  // It shares the memory, and so the limits, of a `sibling`.
+  // It shares the runtime, and so the limits, of a `sibling`.
   Engine(const ModelLoader& load, const SessionOptions& options, const Engine* sibling = nullptr);
 
   const std::vector<PortInfo>& inputs() const { return inputs_; }
@@ -40,7 +41,9 @@ class Engine {
   void trim();
 
  private:
-  static std::shared_ptr<Gpu> open_gpu(const DeviceChoice& device, const SessionOptions& options);
+  static SessionOptions with_limits_of_runtime(SessionOptions options);
+  static std::shared_ptr<Runtime::State> runtime_for(const SessionOptions& options);
+  std::shared_ptr<Gpu> choose_gpu() const;
   CpuResources cpu_resources(const RunOptions& options);
   void adopt_device_weights();
   void report(const UnseenErrors& errors);
@@ -49,11 +52,12 @@ class Engine {
 
   const SessionOptions options_;
   const DeviceChoice device_;
+  const std::shared_ptr<Runtime::State> runtime_;
   const std::shared_ptr<Gpu> gpu_;
-  ThreadPool threads_;
-  const std::shared_ptr<HostPool> host_pool_;
-  HostPool& host_memory_ = *host_pool_;
-  const Registry registry_;
+  ThreadPool& threads_ = runtime_->threads();
+  HostPool& host_memory_ = runtime_->host_memory();
+  const std::optional<Registry> own_registry_;  // Only for custom ops.
+  const Registry& registry_ = own_registry_ ? *own_registry_ : Registry::builtin();
   const Program program_;
   GpuExecutor executor_;
   std::vector<PortInfo> inputs_;

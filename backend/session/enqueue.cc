@@ -25,11 +25,6 @@ class PendingRun::State {
 
 namespace {
 
-bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
-  const auto first = reinterpret_cast<uintptr_t>(a), second = reinterpret_cast<uintptr_t>(b);
-  return a_bytes > 0 && b_bytes > 0 && first < second + b_bytes && second < first + a_bytes;
-}
-
 std::vector<NamedValue> as_values(const std::vector<Feed>& feeds) {
   std::vector<NamedValue> values;
   values.reserve(feeds.size());
@@ -86,11 +81,19 @@ Destination destination_of(const OutputBuffer* buffer, const Request& request,
   return destination;
 }
 
-CudaTensor output_memory(const DeviceResult& result, const OutputBuffer* buffer, Queue& queue) {
+CudaTensor output_memory(const DeviceResult& result, std::size_t position,
+                         const OutputBuffer* buffer, const EnqueueOptions& options, Queue& queue) {
   CudaTensor tensor{result.type};
   tensor.extents.reserve(result.shape.size());
   for (const Dim& length : result.shape) tensor.extents.push_back(length.capacity());
   const int64_t bytes = checked_mul(capacity(result.shape), dtype_size(result.type));
+  if (buffer == nullptr && options.allocate) {
+    tensor.data = options.allocate(position, tensor.type, tensor.extents);
+    if (bytes > 0 && (tensor.data == nullptr || alignment_of(tensor.data) < kVectorBytes))
+      throw invalid("allocate gave output {} the address {}, and not one aligned to {} bytes",
+                    position, tensor.data, kVectorBytes);
+    return tensor;
+  }
   if (buffer == nullptr) {
     tensor.owner = queue.allocate_output(bytes);
     tensor.data = tensor.owner.get();
@@ -106,7 +109,7 @@ CudaTensor output_memory(const DeviceResult& result, const OutputBuffer* buffer,
 }
 
 void place_outputs(PendingRun::State& run, std::span<const OutputBuffer* const> buffers,
-                   BindingTable table, std::span<void*> bindings) {
+                   const EnqueueOptions& options, BindingTable table, std::span<void*> bindings) {
   Queue& queue = *run.context->queue;
   const std::vector<DeviceResult>& results = *run.last_step->deliveries;
   // Each output's extents are aligned as DLPack asks.
@@ -121,7 +124,7 @@ void place_outputs(PendingRun::State& run, std::span<const OutputBuffer* const> 
 
   run.outputs.reserve(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
-    run.outputs.push_back({output_memory(results[i], buffers[i], queue)});
+    run.outputs.push_back({output_memory(results[i], i, buffers[i], options, queue)});
     bindings[table.output(i)] = run.outputs[i].tensor.data;
     if (is_known(results[i].shape)) continue;
     bindings[table.extents(i)] = extents;
@@ -143,6 +146,7 @@ void hold_owners(const Request& request, std::span<const OutputBuffer> buffers, 
 PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed>& feeds,
                    const EnqueueOptions& options, QueueObserver* observer) {
   if (engine->gpu() == nullptr) throw DeviceError("enqueue needs a session that uses a GPU");
+  if (!options.run.outputs.empty()) throw invalid("enqueue writes no outputs to host tensors");
   const ProfileRange range("winnow enqueue");
   const std::vector<NamedValue> values = as_values(feeds);
   Request request = engine->make_request(values, options.run);
@@ -167,7 +171,7 @@ PendingRun enqueue(const std::shared_ptr<Engine>& engine, const std::vector<Feed
 
   const auto place = [&](const std::shared_ptr<const GpuStep>& step, std::span<void*> bindings) {
     run->last_step = step;
-    place_outputs(*run, buffers, request.bindings(), bindings);
+    place_outputs(*run, buffers, options, request.bindings(), bindings);
     // Otherwise the pool frees them in the order of the run's stream.
     if (capturing)
       for (const CudaOutput& output : run->outputs) context.owners.push_back(output.tensor.owner);

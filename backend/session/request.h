@@ -39,4 +39,9 @@ inline int alignment_of(const void* address) {
   return static_cast<int>(bits & -bits);
 }
 
+inline bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(a), second = reinterpret_cast<uintptr_t>(b);
+  return a_bytes > 0 && b_bytes > 0 && first < second + b_bytes && second < first + a_bytes;
+}
+
 }  // namespace winnow

@@ -143,6 +143,25 @@ WINNOW_API winnow_status winnow_pool_memory(const winnow_pool* pool, winnow_memo
 WINNOW_API winnow_status winnow_pool_trim(const winnow_pool* pool, winnow_error** error);
 WINNOW_API void winnow_pool_release(winnow_pool* pool);
 
+// Threads, host memory, and for each GPU a pool, library handles and compiled kernels, for sessions
+// to share. Its options stand for those of the same names in theirs.
+typedef struct winnow_runtime winnow_runtime;
+
+typedef struct winnow_runtime_options {
+  size_t struct_size;
+  int32_t threads;
+  int32_t reserved;
+  int64_t max_host_bytes;
+  int64_t max_device_bytes;  // On each GPU.
+} winnow_runtime_options;
+
+WINNOW_API winnow_status winnow_runtime_create(const winnow_runtime_options* options,
+                                               winnow_runtime** runtime, winnow_error** error);
+WINNOW_API winnow_status winnow_runtime_memory(const winnow_runtime* runtime,
+                                               winnow_memory_stats* stats, winnow_error** error);
+WINNOW_API winnow_status winnow_runtime_trim(const winnow_runtime* runtime, winnow_error** error);
+WINNOW_API void winnow_runtime_release(winnow_runtime* runtime);
+
 // Custom ops
 
 struct CUstream_st;  // A pointer to it is a cudaStream_t.
@@ -244,6 +263,8 @@ typedef struct winnow_session_options {
 
   const char* kernel_cache;  // The folder of compiled kernels. NULL: the default. "": none.
   const char* dump_kernels;  // A folder to write the source of each generated kernel to.
+
+  const winnow_runtime* runtime;
 } winnow_session_options;
 
 typedef struct winnow_session winnow_session;

@@ -161,7 +161,7 @@ CudaTensor import_cuda_tensor(nb::handle object, int gpu, CudaStream stream, Acc
   const std::optional<int> found = gpu_of(object);
   if (!found)
     throw InvalidArgument(
-        fmt::format("expected a CUDA tensor, but got {}", Py_TYPE(object.ptr())->tp_name));
+        fmt::format("expected a CUDA tensor, but got {}", nb::inst_name(object).c_str()));
   if (*found != gpu)
     throw InvalidArgument(fmt::format("the tensor is on GPU {}, but the session runs on {}", *found,
                                       gpu < 0 ? "the CPU" : fmt::format("GPU {}", gpu)));

@@ -80,6 +80,10 @@ nb::list describe_ports(const std::vector<PortInfo>& ports) {
   return described;
 }
 
+nb::tuple describe_memory(const MemoryStats& stats) {
+  return nb::make_tuple(stats.host_used_bytes, stats.host_cached_bytes, to_python(stats.device));
+}
+
 // Tuples in the order of the fields in winnow._plan.
 nb::tuple describe_plan(const Plan& plan) {
   constexpr const char* kPlaces[] = {"cpu", "cuda", "host"};
@@ -265,6 +269,10 @@ SessionOptions to_session_options(const nb::dict& given) {
   read(given, "pool", pool);
   if (pool != nullptr) options.pool = pool->pool;
 
+  const Runtime* runtime = nullptr;
+  read(given, "runtime", runtime);
+  if (runtime != nullptr) options.runtime = *runtime;
+
   nb::dict weights;
   read(given, "device_weights", weights);
   const int gpu = chosen_gpu(options, pool);
@@ -294,8 +302,21 @@ std::vector<PortInfo> feedable_ports(const Session& session) {
   return ports;
 }
 
+const Session& session_of(nb::handle bound) { return nb::cast<const BoundSession&>(bound).session; }
+
 void bind_session(nb::module_& module) {
   module.def("numpy_dtype", [](std::uint8_t number) { return numpy_dtype(DType{number}); });
+
+  nb::class_<Runtime>(module, "Runtime")
+      .def("__init__",
+           [](Runtime* self, int threads, std::int64_t host_bytes, std::int64_t device_bytes) {
+             new (self) Runtime({threads, host_bytes, device_bytes});
+           })
+      .def("memory",
+           [](const Runtime& self) {
+             return describe_memory(without_gil([&] { return self.memory(); }));
+           })
+      .def("trim", [](const Runtime& self) { without_gil([&] { self.trim(); }); });
 
   using Self = BoundSession;
   nb::class_<Self>(module, "Session")
@@ -328,9 +349,7 @@ void bind_session(nb::module_& module) {
              return without_gil([&] { return self.session.unseen_errors(); });
            })
       .def("memory", [](const Self& self) {
-        const MemoryStats stats = without_gil([&] { return self.session.memory(); });
-        return nb::make_tuple(stats.host_used_bytes, stats.host_cached_bytes,
-                              to_python(stats.device));
+        return describe_memory(without_gil([&] { return self.session.memory(); }));
       });
 }
 

@@ -14,4 +14,7 @@ std::function<Session(const SessionOptions&)> opener(const nb::bytes& source, nb
 // The inputs, and then the initializers that the model lists as inputs too.
 std::vector<PortInfo> feedable_ports(const Session& session);
 
+// From a winnow._native.Session.
+const Session& session_of(nb::handle bound);
+
 }  // namespace winnow::python

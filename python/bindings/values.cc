@@ -195,7 +195,7 @@ nb::object array_from_literal(nb::handle object, DType declared) {
   if (PyArray_EquivTypes(PyArray_DESCR(as_array(array)), wanted)) return array;
   if (generality(kind) > generality(is_integer(declared) ? 'i' : wanted->kind))
     throw InvalidArgument(fmt::format("this {} does not hold values of type {}",
-                                      Py_TYPE(object.ptr())->tp_name, dtype_name(declared)));
+                                      nb::inst_name(object).c_str(), dtype_name(declared)));
   if (kind == 'i' || kind == 'u') expect_in_range(array, declared);
   return convert(array, dtype);
 }
@@ -329,11 +329,13 @@ nb::object to_python(const Value& value) {
 }
 
 std::string to_text(nb::handle text) {
-  if (nb::isinstance<nb::bytes>(text))
-    return {PyBytes_AS_STRING(text.ptr()), static_cast<std::size_t>(PyBytes_GET_SIZE(text.ptr()))};
+  if (nb::isinstance<nb::bytes>(text)) {
+    const auto bytes = nb::borrow<nb::bytes>(text);
+    return {bytes.c_str(), bytes.size()};
+  }
   if (!nb::isinstance<nb::str>(text))
     throw InvalidArgument(
-        fmt::format("expected a string, but got {}", Py_TYPE(text.ptr())->tp_name));
+        fmt::format("expected a string, but got {}", nb::inst_name(text).c_str()));
   Py_ssize_t size = 0;
   if (const char* utf8 = PyUnicode_AsUTF8AndSize(text.ptr(), &size))
     return {utf8, static_cast<std::size_t>(size)};

@@ -19,11 +19,11 @@ from ._errors import (
 )
 from ._native import CudaTensor, PendingRun, RunOptions, gpu_count
 from ._onnx_model import OnnxModel, SplitModel, split
-from ._options import GpuPool, PoolStats, SessionOptions
+from ._options import GpuPool, MemoryStats, PoolStats, Runtime, SessionOptions
 from ._plan import Plan, PlannedLaunch, PlannedNode, PlannedSegment, PlannedTransfer
 from ._ports import NodeArg
 from ._recipes import Recipe, RecipeParameter, attach, recipes
-from ._session import Batching, InferenceSession, MemoryStats, plan
+from ._session import Batching, InferenceSession, plan
 
 __version__ = _native.version
 
@@ -59,6 +59,7 @@ __all__ = [
     "RecipeParameter",
     "ResourceExhausted",
     "RunOptions",
+    "Runtime",
     "SessionOptions",
     "SplitModel",
     "attach",

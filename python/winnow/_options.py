@@ -22,6 +22,32 @@ class PoolStats(NamedTuple):
     reserved_bytes: int
 
 
+class MemoryStats(NamedTuple):
+    host_used_bytes: int
+    host_cached_bytes: int
+    device: PoolStats
+
+
+@own_errors_in_methods()
+class Runtime:
+    """What sessions can share: threads, memory, library handles and compiled kernels.
+
+    Its arguments stand for the sessions' options of the same names.
+    """
+
+    def __init__(self, *, threads: int = 0, host_memory: int = 0, device_memory: int = 0) -> None:
+        self._runtime = _native.Runtime(threads, host_memory, device_memory)
+
+    def memory(self) -> MemoryStats:
+        """Summed over its GPUs."""
+        used, cached, device = self._runtime.memory()
+        return MemoryStats(used, cached, PoolStats(*device))
+
+    def trim(self) -> None:
+        """Gives back the memory that no session holds."""
+        self._runtime.trim()
+
+
 @own_errors_in_methods()
 class GpuPool:
     """One GPU's memory pool, for sessions to share. A limit of 0 is whatever the card has."""
@@ -46,6 +72,7 @@ class SessionOptions(TypedDict, total=False):
     overridable: Sequence[str]
     device_weights: Mapping[str, Any]
     pool: GpuPool | None
+    runtime: Runtime | None
     kernel_cache: FilePath | None
     host_memory: int
     device_memory: int
@@ -92,12 +119,13 @@ def native_options(device: str, options: SessionOptions) -> dict[str, Any]:
     if unknown := options.keys() - SessionOptions.__optional_keys__:
         known = ", ".join(SessionOptions.__annotations__)
         raise InvalidType(f"unknown option '{min(unknown)}'; there are: {known}")
-    pool = options.get("pool")
+    pool, runtime = options.get("pool"), options.get("runtime")
     return {
         **options,
         "kernel_cache": _native_folder(options.get("kernel_cache")),
         "dump_kernels": _native_folder(options.get("dump_kernels")),
         "device": device,
         "pool": pool._pool if isinstance(pool, GpuPool) else pool,
+        "runtime": runtime._runtime if isinstance(runtime, Runtime) else runtime,
         "device_weights": dict(options.get("device_weights", {})),
     }

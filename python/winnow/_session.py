@@ -6,16 +6,17 @@ from typing import Any, NamedTuple, Unpack
 from . import _native
 from ._errors import InvalidType, own_errors, own_errors_in_methods, raise_as_own
 from ._native import PendingRun, RunOptions
-from ._options import ModelSource, PoolStats, SessionOptions, native_options, native_source
+from ._options import (
+    MemoryStats,
+    ModelSource,
+    PoolStats,
+    SessionOptions,
+    native_options,
+    native_source,
+)
 from ._plan import Plan, plan_from_tuples
 from ._ports import NodeArg, Port, stand_in_feeds
 from ._providers import CPU_PROVIDER, CUDA_PROVIDER, Provider, by_name, choose
-
-
-class MemoryStats(NamedTuple):
-    host_used_bytes: int
-    host_cached_bytes: int
-    device: PoolStats
 
 
 class Batching(NamedTuple):

@@ -61,6 +61,26 @@ static winnow_session* load(const char* model, winnow_session_options options) {
   return session;
 }
 
+static void sessions_share_a_runtime_and_its_limit(void) {
+  winnow_runtime_options shared = {.struct_size = sizeof shared, .threads = -1};
+  winnow_runtime* runtime;
+  REFUSED(winnow_runtime_create(&shared, &runtime, &error), "negative");
+  shared = (winnow_runtime_options){.struct_size = sizeof shared, .max_host_bytes = 8 << 20};
+  OK(winnow_runtime_create(&shared, &runtime, &error));
+  winnow_session* session = load(kGather, (winnow_session_options){.runtime = runtime});
+  const winnow_value fits = VECTOR("i", 0, 100000, NULL), huge = VECTOR("i", 0, 1 << 24, NULL);
+  winnow_memory_stats stats = {.struct_size = sizeof stats};
+  OK(winnow_session_warm_up(session, &fits, 1, 1, &error));
+  OK(winnow_runtime_memory(runtime, &stats, &error));
+  CHECK(stats.host_cached_bytes > 0);
+  OK(winnow_runtime_trim(runtime, &error));
+  winnow_runtime_release(runtime);
+  OK(winnow_session_memory(session, &stats, &error));
+  CHECK(stats.host_cached_bytes == 0);
+  FAILS(winnow_session_warm_up(session, &huge, 1, 1, &error), WINNOW_LIMIT_EXCEEDED, "limit");
+  winnow_session_release(session);
+}
+
 static const winnow_session_options kDefaults = {0};
 
 static void outputs_outlive_their_session(void) {
@@ -461,6 +481,7 @@ int main(void) {
   options_take_effect();
   batching_names_the_node_that_mixes_rows();
   warm_up_keeps_memory_within_the_limit();
+  sessions_share_a_runtime_and_its_limit();
   warm_up_takes_values_and_nothing_has_gone_unseen();
   a_flag_or_a_timeout_ends_a_run();
   strings_sequences_maps_and_optionals_go_both_ways();
