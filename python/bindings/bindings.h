@@ -14,5 +14,6 @@ void bind_cuda(nb::module_& module);
 void bind_diff(nb::module_& module);
 void bind_run_control(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_tensor_session(nb::module_& module);
 
 }  // namespace winnow::python

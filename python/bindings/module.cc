@@ -43,5 +43,6 @@ NB_MODULE(_native, module) {
   bind_cuda(module);
   bind_run_control(module);
   bind_session(module);
+  bind_tensor_session(module);
   bind_diff(module);
 }

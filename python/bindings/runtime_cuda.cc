@@ -55,6 +55,17 @@ void order_streams(int gpu, CudaStream earlier, CudaStream later) {
   check(cudaStreamWaitEvent(later, static_cast<cudaEvent_t>(event.get())), "ordering two streams");
 }
 
+bool is_capturing(int gpu, CudaStream stream) {
+  const DeviceScope scope(gpu);
+  return capture_of(stream) == Capture::kActive;
+}
+
+void copy_on_device(int gpu, void* to, const void* from, std::int64_t bytes, CudaStream stream) {
+  if (bytes == 0) return;
+  const DeviceScope scope(gpu);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream), "copying a tensor");
+}
+
 Event record_event(int gpu, CudaStream stream) {
   const DeviceScope scope(gpu);
   cudaEvent_t event = nullptr;

@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 version: str
+negative_index_shift: int
 
 def gpu_count() -> int:
     """The number of usable GPUs: 0 with no driver, or in a build without CUDA."""
@@ -61,6 +62,34 @@ class RunOptions:
 class Pool:
     def __init__(self, device: int, limit_bytes: int, /) -> None: ...
     def stats(self) -> tuple[int, int, int]: ...
+    def trim(self) -> None: ...
+
+class Runtime:
+    def __init__(self, threads: int, host_bytes: int, device_bytes: int, /) -> None: ...
+    def memory(self) -> tuple[int, int, tuple[int, int, int]]: ...
+    def trim(self) -> None: ...
+
+class Framework:
+    def __init__(
+        self,
+        types: list[tuple[Any, int]],
+        empty: Callable[[list[int], Any, int], Any],
+        current_stream: Callable[[int], int],
+        /,
+    ) -> None: ...
+    def check_runs(self) -> None: ...
+
+class TensorSession:
+    def __init__(
+        self,
+        framework: Framework,
+        session: Session,
+        can_fail: bool,
+        strict: bool,
+        /,
+    ) -> None: ...
+    def run(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...] = (), /) -> tuple[Any, ...]: ...
+    def check_graphs(self) -> None: ...
     def trim(self) -> None: ...
 
 class Differ:

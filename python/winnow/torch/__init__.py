@@ -1,0 +1,34 @@
+"""winnow's selection ops for PyTorch's tensors, under the names of PyTorch and torchvision."""
+
+from .._errors import MissingDependency
+
+try:
+    import torch as _torch  # noqa: F401
+except ImportError as error:
+    raise MissingDependency(f"winnow.torch needs PyTorch: {error}") from error
+
+from ._cumsum import cumsum
+from ._index_add import index_add
+from ._module import Module
+from ._nms import batched_nms, batched_nms_padded, nms, nms_padded
+from ._nonzero import nonzero, nonzero_padded
+from ._padding import Padded
+from ._sessions import empty_cache, runtime, synchronize
+from ._topk import topk
+
+__all__ = [
+    "Module",
+    "Padded",
+    "batched_nms",
+    "batched_nms_padded",
+    "cumsum",
+    "empty_cache",
+    "index_add",
+    "nms",
+    "nms_padded",
+    "nonzero",
+    "nonzero_padded",
+    "runtime",
+    "synchronize",
+    "topk",
+]
