@@ -47,12 +47,15 @@ constexpr TuningEntry kTable[] = {
     {"topk_min_transposed_elements", 1 << 17,
      "From this size on, TopK along an inner axis transposes its input first"},
     {"select_run_length", 2048, "How many entries one block sorts for TopK or NMS", 1, 2048},
-    {"select_merge_ways", 16, "The most sorted runs that one launch merges", 2},
+    {"select_merge_ways", 16, "The most sorted runs that are merged at once", 2, 32},
     {"nms_min_round", 256, "A block selects this many candidates first, or twice the limit"},
     {"nms_max_chained_lists", 16, "With more batches times classes, each list gets one block"},
     {"nms_min_chained_boxes", 768, "So it does with fewer boxes than this"},
     {"nms_min_chained_limit", 128, "And with a lower limit than this"},
     {"nms_max_unchained_boxes", 1 << 18, "Unless it has more boxes than this"},
+    {"nms_min_pruned_boxes", 4096,
+     "Chained lists are first pruned by position, from this limit and this many candidates on"},
+    {"nms_tile_boxes", 384, "About how many candidates share a tile in that pruning", 1, 2048},
 
     // Elementwise ops.
     {"elementwise_min_threads", 1 << 17,

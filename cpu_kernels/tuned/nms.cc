@@ -1,10 +1,9 @@
-// Threads take whole lists. A list is sorted only as far as it is needed, and each candidate meets
-// the kept boxes a vector at a time.
+// Threads take whole lists. A list is sorted only as far as it is needed. A candidate is tested
+// against all the kept boxes while those are few, and then only against those near it.
 #include "cpu_kernels/tuned/nms.h"
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "cpu_kernels/tuned/grain.h"
 #include "cpu_kernels/tuned/prefetch.h"
@@ -15,6 +14,7 @@
 #include <hwy/foreach_target.h>
 // After foreach_target.h.
 #include "cpu_kernels/tuned/entries-inl.h"
+#include "cpu_kernels/tuned/nms_boxes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE {
@@ -23,134 +23,7 @@ namespace {
 using Maker = KeyMaker<uint32_t>;
 using Entry = Maker::Entry;
 
-// Boxes in groups of a vector's lanes, side by side. Empty boxes fill the last group. Once there
-// are many, the first groups are ordered from left to right, and a candidate skips those whose
-// hull, the box around them, it does not touch.
-class KeptBoxes {
- public:
-  KeptBoxes(int64_t most, CpuContext& context)
-      : storage_(context, groups_for(most) + groups_for(groups_for(most))),
-        groups_(storage_.data()),
-        hulls_(groups_ + groups_for(most)) {}
-
-  int64_t size() const { return size_; }
-  void clear() { size_ = ordered_groups_ = 0; }
-
-  HWY_INLINE void add(const Box& box) {
-    const Tag d;
-    Group& group = groups_[size_ / Maker::lanes()];
-    const auto free = hn::Not(hn::FirstN(d, size_ % Maker::lanes()));
-    const auto later = hn::Not(hn::FirstN(d, size_ % Maker::lanes() + 1));
-    // Whole vectors are stored, or the next load would wait for them.
-    const auto put = [&](float* side, float value, float filler) HWY_ATTR {
-      const auto added = hn::IfThenElse(later, hn::Set(d, filler), hn::Set(d, value));
-      hn::Store(hn::IfThenElse(free, added, hn::Load(d, side)), d, side);
-    };
-    const Box empty = empty_box();
-    put(group.left, box.left, empty.left);
-    put(group.top, box.top, empty.top);
-    put(group.right, box.right, empty.right);
-    put(group.bottom, box.bottom, empty.bottom);
-    ++size_;
-  }
-
-  // Orders the boxes again, if enough have been added since the last time.
-  void reorder(CpuContext& context) {
-    const int64_t lanes = Maker::lanes(), groups = size_ / lanes;
-    if (size_ < kMinOrdered || groups - ordered_groups_ < groups / kReorderShare) return;
-    Scratch<Box> boxes(context, groups * lanes);
-    Scratch<Entry> order(context, groups * lanes + Maker::kMaxLanes);
-    const Maker maker(DType::kFloat32, /*largest=*/false);
-    const Maker::Tag d;
-    for (int64_t at = 0; at < groups; ++at) {
-      const auto lefts = hn::BitCast(d, hn::Load(Tag(), groups_[at].left));
-      Maker::append(maker.keys_of(lefts), hn::FirstN(d, lanes), at * lanes, &order[at * lanes]);
-      for (int64_t lane = 0; lane < lanes; ++lane) boxes[at * lanes + lane] = groups_[at].get(lane);
-    }
-    sort_ascending(order.span().first(groups * lanes));
-    for (int64_t at = 0; at < groups * lanes; ++at)
-      groups_[at / lanes].set(at % lanes, boxes[uint32_t(order[at])]);
-    for (int64_t at = 0; at < round_up(groups, lanes); ++at)
-      hulls_[at / lanes].set(at % lanes, at < groups ? groups_[at].hull() : empty_box());
-    ordered_groups_ = groups;
-  }
-
-  // Whether a box from about `first` on conflicts with this one.
-  HWY_INLINE bool suppress(const Box& box, float iou_threshold, int64_t first) const {
-    const int64_t lanes = Maker::lanes(), ordered = first == 0 ? ordered_groups_ : 0;
-    for (int64_t at = 0; at < ordered; at += lanes)
-      for (uint64_t near = hulls_[at / lanes].touching(box); near != 0; near &= near - 1)
-        if (groups_[at + std::countr_zero(near)].conflicts(box, iou_threshold)) return true;
-    for (int64_t at = std::max(first / lanes, ordered); at < groups_for(size_); ++at)
-      if (groups_[at].conflicts(box, iou_threshold)) return true;
-    return false;
-  }
-
- private:
-  using Tag = hn::ScalableTag<float>;
-
-  static constexpr int64_t kMinOrdered = 512;
-  static constexpr int64_t kReorderShare = 16;
-
-  struct Group {
-    HWY_ALIGN float left[Maker::kMaxLanes];
-    float top[Maker::kMaxLanes];
-    float right[Maker::kMaxLanes];
-    float bottom[Maker::kMaxLanes];
-
-    Box get(int64_t lane) const { return {left[lane], top[lane], right[lane], bottom[lane]}; }
-
-    void set(int64_t lane, const Box& box) {
-      left[lane] = box.left;
-      top[lane] = box.top;
-      right[lane] = box.right;
-      bottom[lane] = box.bottom;
-    }
-
-    HWY_INLINE Box hull() const {
-      const Tag d;
-      return {hn::ReduceMin(d, hn::Load(d, left)), hn::ReduceMin(d, hn::Load(d, top)),
-              hn::ReduceMax(d, hn::Load(d, right)), hn::ReduceMax(d, hn::Load(d, bottom))};
-    }
-
-    // A bit for each lane.
-    HWY_INLINE uint64_t touching(const Box& box) const {
-      const Tag d;
-      const auto across = hn::And(hn::Lt(hn::Load(d, left), hn::Set(d, box.right)),
-                                  hn::Gt(hn::Load(d, right), hn::Set(d, box.left)));
-      const auto down = hn::And(hn::Lt(hn::Load(d, top), hn::Set(d, box.bottom)),
-                                hn::Gt(hn::Load(d, bottom), hn::Set(d, box.top)));
-      return hn::BitsFromMask(d, hn::And(across, down));
-    }
-
-    // NmsRule::conflict, step for step.
-    HWY_INLINE bool conflicts(const Box& box, float iou_threshold) const {
-      const Tag d;
-      const auto lefts = hn::Load(d, left), tops = hn::Load(d, top);
-      const auto rights = hn::Load(d, right), bottoms = hn::Load(d, bottom);
-      const auto width =
-          hn::Sub(hn::Min(rights, hn::Set(d, box.right)), hn::Max(lefts, hn::Set(d, box.left)));
-      const auto height =
-          hn::Sub(hn::Min(bottoms, hn::Set(d, box.bottom)), hn::Max(tops, hn::Set(d, box.top)));
-      const auto touch = hn::Gt(hn::Min(width, height), hn::Zero(d));
-      if (hn::AllFalse(d, touch)) return false;
-      const auto common = hn::Mul(width, height);
-      const auto areas = hn::Mul(hn::Sub(rights, lefts), hn::Sub(bottoms, tops));
-      const auto iou = hn::Div(common, hn::Sub(hn::Add(areas, hn::Set(d, box.area())), common));
-      return !hn::AllFalse(d, hn::And(touch, hn::Gt(iou, hn::Set(d, iou_threshold))));
-    }
-  };
-
-  static int64_t groups_for(int64_t boxes) { return ceil_div(boxes, Maker::lanes()); }
-
-  Scratch<Group> storage_;
-  Group* groups_;
-  Group* hulls_;
-  int64_t size_ = 0;
-  int64_t ordered_groups_ = 0;
-};
-
-// One thread's means to settle one list after another.
+// One thread's means to decide one list after another.
 class Suppressor {
  public:
   Suppressor(const NmsPlan& plan, CpuContext& context)
@@ -159,28 +32,30 @@ class Suppressor {
         limit_(plan.limit.value()),
         context_(context),
         entries_(context, length_ + Maker::kMaxLanes),
-        kept_(limit_, context) {}
+        first_kept_(context, kMaxListedGroups) {}
 
   // Writes the indices of the boxes that the list keeps, and gives their number.
-  int64_t settle(const float* boxes, const float* scores, uint32_t* winners) {
-    kept_.clear();
+  int64_t decide(const float* boxes, const float* scores, uint32_t* winners) {
+    boxes_ = boxes;
+    winners_ = winners;
+    kept_ = 0;
     std::span<Entry> left = candidates(scores);
-    for (int64_t round = std::max(2 * limit_, kMinRound); !left.empty() && kept_.size() < limit_;
+    for (int64_t round = std::max(2 * limit_, kMinRound); !left.empty() && kept_ < limit_;
          round *= 4) {
       const int64_t count = 2 * round < std::ssize(left) ? round : std::ssize(left);
       if (count < std::ssize(left)) move_least_to_front(left, count);
       sort_ascending(left.first(count));
-      for (int64_t first = 0; first < count && kept_.size() < limit_; first += kChunk)
-        settle_chunk(left.subspan(first, std::min(count - first, kChunk)), boxes, winners);
+      const std::span<const Entry> rest = keep_by_list(left.first(count));
+      if (!rest.empty() && kept_ < limit_) keep_by_tree(rest);
       left = left.subspan(count);
     }
-    return kept_.size();
+    return kept_;
   }
 
  private:
   static constexpr int64_t kMinRound = 64;
-  static constexpr int64_t kChunk = 256;
-  static constexpr int64_t kMinSharedBoxes = 1024;
+  static constexpr int64_t kMaxListedGroups = 48;
+  static constexpr int64_t kBoxesBetweenChecks = 1024;
 
   std::span<Entry> candidates(const float* scores) {
     const Maker::Tag d;
@@ -206,28 +81,41 @@ class Suppressor {
     return {entries, count};
   }
 
-  // Once many boxes are kept, idle threads help to test the chunk against those.
-  void settle_chunk(std::span<const Entry> chunk, const float* boxes, uint32_t* winners) {
-    const int64_t size = std::ssize(chunk);
-    std::array<Box, kChunk> decoded;
-    for (int64_t i = 0; i < size; ++i)
-      decoded[i] = rule_.decode(boxes + int64_t{uint32_t(chunk[i])} * NmsPlan::kBoxNumbers);
+  Box box(uint32_t index) const { return rule_.decode(boxes_ + int64_t{index} * NmsPlan::kBoxNumbers); }
 
-    kept_.reorder(context_);
-    std::array<bool, kChunk> beaten{};
-    const int64_t met = kept_.size() >= kMinSharedBoxes ? kept_.size() : 0;
-    if (met > 0) {
-      context_.check_cancelled();
-      context_.threads().parallel_for(
-          size, grain_for(met), [&](int64_t begin, int64_t end) HWY_ATTR {
-            for (int64_t i = begin; i < end; ++i)
-              beaten[i] = kept_.suppress(decoded[i], rule_.iou_threshold, 0);
-          });
+  // Returns the candidates that are left once the limit is reached or the list is full.
+  std::span<const Entry> keep_by_list(std::span<const Entry> ranked) {
+    constexpr int64_t kChunk = 64;
+    const int64_t most = std::min(limit_, kMaxListedGroups * BoxGroup::lanes());
+    BoxList kept{first_kept_.data(), kept_};
+    while (!ranked.empty() && kept.size < most) {
+      // Decoded ahead of their tests, so that the loads overlap.
+      std::array<Box, kChunk> boxes;
+      const int64_t size = std::min(std::ssize(ranked), kChunk);
+      for (int64_t at = 0; at < size; ++at) boxes[at] = box(ranked[at]);
+      int64_t at = 0;
+      for (; at < size && kept.size < most; ++at) {
+        if (kept.conflicts(boxes[at], rule_.iou_threshold)) continue;
+        winners_[kept.size] = ranked[at];
+        kept.append(boxes[at]);
+      }
+      ranked = ranked.subspan(at);
     }
-    for (int64_t i = 0; i < size && kept_.size() < limit_; ++i) {
-      if (beaten[i] || kept_.suppress(decoded[i], rule_.iou_threshold, met)) continue;
-      winners[kept_.size()] = chunk[i];
-      kept_.add(decoded[i]);
+    kept_ = kept.size;
+    return ranked;
+  }
+
+  void keep_by_tree(std::span<const Entry> ranked) {
+    const int64_t known = kept_, count = known + std::ssize(ranked);
+    Scratch<Box> boxes(context_, count);
+    for (int64_t at = 0; at < count; ++at) boxes[at] = box(at < known ? winners_[at] : ranked[at - known]);
+    BoxTree tree(boxes.span(), context_);
+    for (int64_t at = 0; at < known; ++at) tree.add(at);
+    for (int64_t at = known; at < count && kept_ < limit_; ++at) {
+      if (at % kBoxesBetweenChecks == 0) context_.check_cancelled();
+      if (tree.conflicts(at, rule_.iou_threshold)) continue;
+      winners_[kept_++] = ranked[at - known];
+      tree.add(at);
     }
   }
 
@@ -236,7 +124,12 @@ class Suppressor {
   int64_t limit_;
   CpuContext& context_;
   Scratch<Entry> entries_;
-  KeptBoxes kept_;
+  Scratch<BoxGroup> first_kept_;
+
+  // Of the list in hand.
+  const float* boxes_ = nullptr;
+  uint32_t* winners_ = nullptr;
+  int64_t kept_ = 0;
 };
 
 }  // namespace
@@ -250,7 +143,7 @@ Tensor nms(const NmsPlan& plan, const float* boxes, const float* scores, CpuCont
       lists, grain_for(length * sizeof(Box)), [&](int64_t begin, int64_t end) {
         Suppressor suppressor(plan, context);
         for (int64_t list = begin; list < end; ++list)
-          counts[list] = suppressor.settle(boxes + list / classes * length * NmsPlan::kBoxNumbers,
+          counts[list] = suppressor.decide(boxes + list / classes * length * NmsPlan::kBoxNumbers,
                                            scores + list * length, &winners[list * limit]);
       });
 

@@ -30,16 +30,17 @@ class SelectionWriter {
     if (layout.regime == TopKLayout::Regime::kWarps) {
       arguments.push_back(value("lanes", "int32_t", layout.lanes));
     } else {
-      arguments.insert(
-          arguments.end(),
-          {value("segments", "uint32_t", layout.segments),
-           value("capacity", "int32_t", layout.queue_capacity),
-           text_.writable(others[TopKRefs::kFinalists], fmt::format("EntryOf<{}>", key)),
-           text_.writable(others[TopKRefs::kArrivals], "ArrivalCounter")});
+      const Expression sharing[] = {
+          value("segments", "uint32_t", layout.segments),
+          value("capacity", "int32_t", layout.queue_capacity),
+          text_.writable(others[TopKRefs::kFinalists], fmt::format("EntryOf<{}>", key)),
+          text_.writable(others[TopKRefs::kArrivals], "ArrivalCounter")};
+      arguments.push_back(fmt::format("{{{}}}", fmt::join(sharing, ", ")));
     }
+    const Expression outputs[] = {text_.writable(selection_.form->output, "void"),
+                                  text_.writable(others[TopKRefs::kIndices], "int64_t")};
     arguments.insert(arguments.end(),
-                     {text_.writable(selection_.form->output, "void"),
-                      text_.writable(others[TopKRefs::kIndices], "int64_t"), elements_.run(node_)});
+                     {fmt::format("{{{}}}", fmt::join(outputs, ", ")), elements_.run(node_)});
     text_.launch().name = "fused_topk";
     text_.launch().grid = layout.grid;
     if (layout.regime == TopKLayout::Regime::kWarps) {
@@ -68,10 +69,8 @@ class SelectionWriter {
                value("index bits", "int32_t", index_bits_for(plan.boxes.capacity())));
 
     const auto& others = selection_.form->others;
-    const Expression scratch[] = {text_.writable(others[NmsRefs::kTickets], "TicketCounter"),
-                                  text_.writable(others[NmsRefs::kDepartures], "ArrivalCounter"),
-                                  text_.writable(others[NmsRefs::kListEnds], "Flag"),
-                                  text_.writable(others[NmsRefs::kOverflow], "Box"),
+    const Expression scratch[] = {text_.writable(others[NmsRefs::kSync], "nms::BlockListsSync"),
+text_.writable(others[NmsRefs::kOverflow], "Box"),
                                   text_.writable(others[NmsRefs::kKeptIndices], "uint32_t")};
     const Expression round = value("round", "int32_t", layout.round);
     const Expression selected = text_.writable(selection_.form->output, "int64_t");

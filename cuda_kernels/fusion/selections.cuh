@@ -2,7 +2,7 @@
 // whose elements are computed as they are read.
 #pragma once
 
-#include "cuda_kernels/select/nms_lists.cuh"
+#include "cuda_kernels/select/nms_blocks.cuh"
 #include "cuda_kernels/select/topk_rows.cuh"
 
 namespace winnow {

@@ -22,6 +22,10 @@ __device__ Entry greater(Entry a, Entry b) {
   return b < a ? a : b;
 }
 
+inline __device__ uint32_t from_lane_xor(uint32_t entry, int lanes) {
+  return __shfl_xor_sync(kAllLanes, entry, lanes);
+}
+
 inline __device__ uint64_t from_lane_xor(uint64_t entry, int lanes) {
   return __shfl_xor_sync(kAllLanes, entry, lanes);
 }

@@ -17,7 +17,7 @@ namespace {
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
 constexpr int kMaxPasses = 64 / kDigitBits;
-constexpr int kThreads = kDigits;  // Thread `d` keeps the books of digit `d`.
+constexpr int kThreads = kDigits;  // Thread `d` counts and places digit `d`.
 constexpr int kPerThread = 12;
 constexpr int kTile = kThreads * kPerThread;
 constexpr int kBlocksPerMultiprocessor = 2;
@@ -71,6 +71,7 @@ struct Tile {
   uint64_t keys[kPerThread];
   uint32_t values[kPerThread];
 
+  // Pairs that have no values yet get their positions.
   __device__ void load(const uint64_t* all_keys, const uint32_t* all_values, uint32_t first,
                        int size) {
 #pragma unroll
@@ -102,6 +103,8 @@ __global__ void __launch_bounds__(kThreads)
                   const uint32_t* values, uint64_t* sorted_keys, uint32_t* sorted_values) {
   __shared__ TileStorage storage;
   const int count = static_cast<int>(run.size(plan.count));
+
+  // Order the tile by each digit in turn, through shared memory.
   Tile tile;
   tile.load(keys, values, 0, count);
   for (int pass = 0; pass < passes; ++pass) {
@@ -110,6 +113,8 @@ __global__ void __launch_bounds__(kThreads)
     tile.load(storage.keys, storage.values, 0, kTile);
     __syncthreads();
   }
+
+  // Write it.
 #pragma unroll
   for (int item = 0; item < kPerThread; ++item) {
     if (place_in_tile(item) >= count) continue;
@@ -126,6 +131,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int pass = 0; pass < passes; ++pass) counts[pass][threadIdx.x] = 0;
   __syncthreads();
 
+  // Make the histograms of this block's tiles on chip.
   const int64_t count = run.size(plan.count);
   for (int64_t index = blockIdx.x; index * kTile < count; index += gridDim.x) {
     flags[index * kDigits + threadIdx.x] = {};
@@ -140,6 +146,8 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
   __syncthreads();
+
+  // Add them to the totals.
   for (int pass = 0; pass < passes; ++pass)
     if (const uint32_t seen = counts[pass][threadIdx.x])
       atomicAdd(&totals->histograms[pass][threadIdx.x], seen);

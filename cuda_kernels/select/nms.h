@@ -13,7 +13,7 @@ struct NmsBuffers {
 };
 
 // Sets `count`, a new count of capacity `plan.most_selected()`, which is not 0. It takes one to
-// four launches, and scratch in proportion to the scores.
+// three launches, and scratch in proportion to the scores.
 void launch_nms(const NmsPlan& plan, const NmsBuffers& buffers, const Dim& count,
                 Recorder& recorder);
 

@@ -1,5 +1,6 @@
-// The output's pitch is the count, so nothing can be written until all of the input is seen. It is
-// read once, into one bit for each element, and the bits are then expanded into indices.
+// Stream compaction in two steps. The output's pitch is the count, so nothing can be written until
+// all of the input is seen. It is read once, into one bit for each element, and the bits are then
+// expanded into indices.
 #include "cuda_kernels/select/nonzero.h"
 
 #include <algorithm>
@@ -174,7 +175,6 @@ __device__ uint64_t scan_in_place(uint64_t* counts, int64_t size) {
   return total;
 }
 
-// The last block to finish turns the tiles' counts into their first columns.
 template <typename Element>
 __global__ void __launch_bounds__(kTileThreads)
     nonzero_mark(Input input, const Element* x, uint32_t* marks, uint64_t* tile_columns,
@@ -182,6 +182,8 @@ __global__ void __launch_bounds__(kTileThreads)
   __shared__ uint32_t tile_marks[kTileThreads];
   const int64_t size = input.size(run);
   const int64_t tiles = ceil_div(size, kTileElements);
+
+  // Turn each tile's elements into bits, and count them.
   for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int tile_size = ::min(size - tile * kTileElements, int64_t{kTileElements});
     mark(input, x + tile * kTileElements, tile_size, tile_marks);
@@ -190,6 +192,8 @@ __global__ void __launch_bounds__(kTileThreads)
     const uint32_t found = LineGroup{kTileThreads}.sum<uint32_t>(__popc(word));
     if (threadIdx.x == 0) tile_columns[tile] = found;
   }
+
+  // The last block to finish scans the counts, for each tile's first column.
   if (!arrivals->block_is_last(gridDim.x)) return;
   const uint64_t found = scan_in_place(tile_columns, tiles);
   if (threadIdx.x == 0) run.set_count(count, found);

@@ -1,12 +1,14 @@
-// How one block finds the k best of any number of entries, reading each of them once.
-// NVRTC compiles this too.
+// How one block finds the k best of any number of entries, reading each of them once. As in
+// BlockSelect (Johnson, Douze and Jegou, "Billion-scale similarity search with GPUs", 2017), most
+// entries meet only a running bound. NVRTC compiles this too.
 #pragma once
 
 #include "cuda_kernels/select/select_entry.cuh"
 
 namespace winnow {
 
-// The state of a radix selection: the k-th entry lies in [low, high()]. The whole block keeps a
+// The state of a radix selection (Alabi et al., "Fast k-selection algorithms for graphics processing
+// units", 2012): the k-th entry lies in [low, high()]. The whole block keeps a
 // copy, and each of its threads owns four bins of the histogram.
 template <typename Key>
 struct RadixRange {
@@ -14,7 +16,7 @@ struct RadixRange {
   static constexpr int kEntryBits = 8 * sizeof(Entry);
 
   Entry low = 0;
-  int32_t open_bits = kEntryBits;
+  int32_t open_bits = kEntryBits;  // The low bits, in which the range's entries may differ.
   uint32_t before = 0;     // How many entries lie below the range.
   uint32_t through = ~0u;  // And how many up to its end.
 
@@ -46,6 +48,7 @@ struct RadixRange {
     low |= Entry{chosen.x} << open_bits;
     before = chosen.y;
     through = chosen.z;
+    // Skip the zeros between the key and the index.
     if (open_bits <= kEntryBits - 8 * format.element_bytes)
       open_bits = ::min(open_bits, format.index_bits);
   }
@@ -103,6 +106,7 @@ class BlockSelector {
       bound_by_thread_minima(tile, pending);
       pending &= entries_within(tile, Entry{0}, bound_);
     }
+    // While the queue overflows, thin it out and try the rest against the lower bound.
     while (__syncthreads_or((pending = enqueue(tile, pending)) != 0) != 0) {
       thin_out(capacity_, k_ + (capacity_ - k_) / 8);
       pending &= entries_within(tile, Entry{0}, bound_);
@@ -155,6 +159,7 @@ class BlockSelector {
 
   // Cuts the `count` queued entries down to at most `most`, which is at least k.
   __device__ void thin_out(int count, int most) {
+    // Narrow a range around the k-th entry, a histogram at a time.
     RadixRange<Key> range;
     while (range.through > most) {
       range.clear(histogram_);
@@ -168,8 +173,8 @@ class BlockSelector {
     }
     bound_ = lesser(bound_, range.high());
 
+    // Compact the queue in place: an entry only moves to a slot that has been read.
     if (threadIdx.x == 0) size() = 0;
-    // In place: an entry only moves to a slot that has been read.
     for (int first = 0; first < count; first += blockDim.x) {
       const int slot = first + threadIdx.x;
       const Entry entry = slot < count ? queue_[slot] : kNoEntry<Entry>;

@@ -19,6 +19,26 @@ __device__ EntryOf<Key> make_entry(Key key, uint32_t index) {
   return EntryOf<Key>{key} << 8 * sizeof(Key) | index;
 }
 
+template <typename Key>
+__device__ Key key_of(EntryOf<Key> entry) {
+  return entry >> 8 * sizeof(Key);
+}
+
+// Whether only one element has this key. Zeros of both signs share one, and so do all NaNs.
+template <typename Key>
+__device__ bool is_unique_key(const OrderKey<Key>& order, Key key) {
+  key ^= order.flip;
+  return order.is_float == 0 || (key != order.offset && key != order.ceiling);
+}
+
+// The bits of an element with this key.
+template <typename Key>
+__device__ Key element_with_key(const OrderKey<Key>& order, Key key) {
+  const Key twos_complement = (key ^ order.flip) - order.offset;
+  const Key negative = Key(as_signed(twos_complement) >> (order.kBits - 1)) & order.is_float;
+  return (twos_complement + negative) ^ (negative >> 1);
+}
+
 inline __device__ LineGroup whole_block() { return {int(blockDim.x)}; }
 
 // One thread's share of a stretch of a row: `kQuads` runs of four neighbours, `step` apart.

@@ -17,6 +17,9 @@ inline constexpr int kComputedTileSize = 4;
 inline constexpr int kWarpRowThreads = 256;
 inline constexpr int kKeysPerLane = 8;
 
+// Where blocks share a row of TopK, this many of a block's results lie together.
+inline constexpr int kFinalistInterleave = 4;
+
 // The most candidates that an NMS block selects at once, and the kept boxes that it holds on chip.
 inline constexpr int kMaxNmsRound = 1024;
 inline constexpr int kNmsBoxesOnChip = 512;

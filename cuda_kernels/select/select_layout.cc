@@ -72,6 +72,12 @@ TopKLayout topk_layout(const TopKPlan& plan, SelectionExtras extras, const Recor
           .queue_capacity = static_cast<int32_t>(capacity)};
 }
 
+MergeSortLimits merge_sort_limits(const Recorder& recorder) {
+  constexpr int kBlocksPerMultiprocessor = 4;
+  return {recorder.tuning("select_run_length"), recorder.tuning("select_merge_ways"),
+          recorder.device().multiprocessors * kBlocksPerMultiprocessor};
+}
+
 NmsLayout nms_layout(const NmsPlan& plan, const Recorder& recorder) {
   const int64_t round = std::max(2 * plan.limit.capacity(), recorder.tuning("nms_min_round"));
   return {{plan.most_lists(), kMaxSelectThreads},

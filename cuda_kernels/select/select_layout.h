@@ -7,6 +7,7 @@
 #include "core/plans/nms.h"
 #include "core/plans/topk.h"
 #include "cuda_kernels/launch.h"
+#include "cuda_kernels/primitives/merge_sort_plan.h"
 #include "cuda_kernels/select/select_format.h"
 
 namespace winnow {
@@ -49,6 +50,9 @@ int topk_threads(int64_t wanted, const Recorder& recorder);
 // How many blocks share a row, if each takes `tile_length` elements at a time.
 int64_t topk_segments(const TopKPlan& plan, int64_t tile_length, const Recorder& recorder);
 
+// For the merge sorts of both ops.
+MergeSortLimits merge_sort_limits(const Recorder& recorder);
+
 // Of the regime in which a block takes each list.
 struct NmsLayout {
   Grid grid;
@@ -64,7 +68,7 @@ struct TopKRefs {
 
 struct NmsRefs {
   enum Input : uint8_t { kBoxes, kScores, kThreshold };
-  enum Other : uint8_t { kTickets, kDepartures, kListEnds, kOverflow, kKeptIndices };
+  enum Other : uint8_t { kSync, kOverflow, kKeptIndices };
 };
 
 }  // namespace winnow

@@ -1,3 +1,4 @@
+// Merges the TopK results of two tiles of a row, with a thread for each element.
 #include "cuda_kernels/select/topk_merge.h"
 
 namespace winnow {

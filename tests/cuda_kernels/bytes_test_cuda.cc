@@ -1,43 +1,9 @@
 #include "cuda_kernels/layout/bytes.h"
 
-#include <cstring>
-
-#include "tests/cuda_kernels/device_array.h"
+#include "tests/cuda_kernels/direct_recorder.h"
 
 namespace winnow::test {
 namespace {
-
-// Launches each record at once. Buffers are numbered as they are given, and sizes must be known.
-class DirectRecorder final : public Recorder {
- public:
-  explicit DirectRecorder(std::vector<uint8_t*> buffers) : buffers_(std::move(buffers)) {}
-
-  const DeviceTraits& device() const override { return device_; }
-  int64_t tuning(std::string_view) const override { return 2; }  // So that the blocks loop.
-  RunRef run() override { return {}; }
-  DeviceRef scratch(int64_t) override { return {}; }
-  DeviceRef zeroed_scratch(int64_t) override { return {}; }
-  DeviceRef constant(const void*, int64_t) override { return {}; }
-  void fusable(const Fusable&, const std::function<void()>& record) override { record(); }
-
- private:
-  void add(Launch&& launch) override {
-    for (const Launch::Use& use : launch.uses) {
-      const uint8_t* address = use.ref ? buffers_[use.ref.buffer] + use.ref.offset : nullptr;
-      std::memcpy(&launch.arguments[use.argument_offset], static_cast<const void*>(&address),
-                  sizeof(address));
-    }
-    std::vector<void*> arguments;
-    for (const int32_t offset : launch.argument_offsets)
-      arguments.push_back(&launch.arguments[offset]);
-    check_cuda(cudaLaunchKernel(launch.kernel, dim3(launch.grid.blocks), dim3(launch.grid.threads),
-                                arguments.data(), 0, nullptr),
-               launch.name);
-  }
-
-  DeviceTraits device_;
-  std::vector<uint8_t*> buffers_;
-};
 
 constexpr int kSizes[] = {1, 15, 16, 17, 47, 48, 64, 79, 40001};
 constexpr int kOffsets[] = {0, 1, 4, 15};

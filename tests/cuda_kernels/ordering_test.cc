@@ -56,6 +56,19 @@ TEST(Ordering, TopKNarrowsItsRangeFromPassToPass) {
   expect_needs_ordering("topk_radix_select", op, {values({5000}), list({100})});
 }
 
+TEST(Ordering, MergeSortMergesWhatOtherBlocksSorted) {
+  const Op op{.name = "TopK",
+              .outputs = 2,
+              .tuning = {{"topk_max_block_k", 0}, {"select_run_length", 200}}};
+  expect_needs_ordering("topk_sort", op, {values({300}), list({100})});
+}
+
+TEST(Ordering, NmsPrunesFromPhaseToPhase) {
+  const Op op{.name = "NonMaxSuppression",
+              .tuning = {{"nms_min_chained_boxes", 0}, {"nms_min_pruned_boxes", 0}}};
+  expect_needs_ordering("nms_prune", op, {values({1, 200, 4}), values({1, 1, 200}), list({200})});
+}
+
 TEST(Ordering, NmsClearsWhereItsListsEnd) {
   expect_needs_ordering("nms_", {"NonMaxSuppression"},
                         {values({1, 20, 4}), values({1, 3, 20}), list({5})});

@@ -1,11 +1,15 @@
-// The shared pieces of kernels. Each protocol between blocks runs several times on one piece of
+// The shared pieces of kernels, but for the sorts. Each protocol between blocks runs several times on one piece of
 // zeroed memory.
 #include <gmock/gmock.h>
 
 #include <numeric>
 
 #include "cuda_kernels/primitives/arrival_counter.cuh"
-#include "cuda_kernels/primitives/bitonic_sort.cuh"
+#include "cuda_kernels/primitives/append.cuh"
+#include "cuda_kernels/primitives/divisor.h"
+#include "cuda_kernels/primitives/funnel_shift.cuh"
+#include "cuda_kernels/primitives/phase_barrier.cuh"
+#include "cuda_kernels/primitives/try_lock.cuh"
 #include "cuda_kernels/primitives/flag.cuh"
 #include "cuda_kernels/primitives/scan_chain.cuh"
 #include "cuda_kernels/primitives/ticket_counter.cuh"
@@ -90,6 +94,97 @@ TEST(Flag, CarriesAValueAndWhatWasWrittenBeforeIt) {
   EXPECT_THAT(heard.read(), Each(kLargeValue));
 }
 
+constexpr uint32_t kPhases = 4, kPhaseBlocks = 3;
+
+// Each thread writes 1 more than a thread of another block did in the phase before.
+__global__ void count_phases(TicketCounter* tickets, PhaseBarrier* barrier, uint32_t last_phase,
+                             uint32_t* counts) {
+  constexpr uint32_t kPhaseThreads = kPhaseBlocks * kThreads;
+  const uint32_t ticket = tickets->take(gridDim.x), phase = ticket / kPhaseBlocks;
+  const PhaseBarrier::Turn turn = barrier->enter(phase);
+  if (turn == PhaseBarrier::Turn::kCancelled) return;
+  const uint32_t at = ticket * kThreads + threadIdx.x;
+  counts[at] =
+      1 + (phase == 0 ? 0 : counts[(phase - 1) * kPhaseThreads + (at + kThreads) % kPhaseThreads]);
+  if (turn == PhaseBarrier::Turn::kOpenAsLast || !barrier->is_last_to_arrive(kPhaseBlocks)) return;
+  if (last_phase == 0) return barrier->cancel();
+  if (phase + 1 == last_phase) return barrier->open_as_last(last_phase);
+  phase + 1 < kPhases ? barrier->open(phase + 1) : barrier->clear();
+}
+
+TEST(PhaseBarrier, ShowsAPhaseWhatTheOneBeforeWroteUntilItIsCancelled) {
+  WINNOW_REQUIRE_GPU();
+  const DeviceArray<TicketCounter> tickets(1);
+  for (const uint32_t last_phase : {0, 2, 9}) {
+    const DeviceArray<PhaseBarrier> barrier(1);
+    std::vector<uint32_t> expected;
+    for (uint32_t phase = 0; phase < kPhases; ++phase)
+      expected.insert(expected.end(), kPhaseBlocks * kThreads, phase <= last_phase ? phase + 1 : 0);
+    const DeviceArray<uint32_t> counts(expected.size());
+    count_phases<<<kPhases * kPhaseBlocks, kThreads>>>(tickets.get(), barrier.get(), last_phase,
+                                                       counts.get());
+    EXPECT_EQ(counts.read(), expected) << last_phase;
+    EXPECT_EQ(barrier.is_zero(), last_phase >= kPhases);
+  }
+}
+
+__global__ void count_under_lock(TryLock* lock, uint32_t* count) {
+  for (bool done = threadIdx.x % 20 != 0; !done;) done = lock->try_run([&] { *count += 1; });
+}
+
+TEST(TryLock, LetsOneThreadInAtATimeAndReturnsToZero) {
+  WINNOW_REQUIRE_GPU();
+  const DeviceArray<TryLock> lock(1);
+  const DeviceArray<uint32_t> count(1);
+  count_under_lock<<<9, kThreads>>>(lock.get(), count.get());
+  EXPECT_THAT(count.read(), ElementsAre(9 * 4));
+  EXPECT_TRUE(lock.is_zero());
+}
+
+// Thread `t` appends its number t % 3 times, but the first warp nothing.
+__global__ void append_numbers(uint32_t* length, uint32_t* list) {
+  const uint32_t thread = blockIdx.x * kThreads + threadIdx.x;
+  const uint32_t wanted = thread < kLanes ? 0 : thread % 3;
+  const Places places = reserve_places(length, wanted);
+  for (uint32_t i = 0; i < wanted; ++i) list[places.first + places.before + i] = thread;
+}
+
+TEST(Append, GivesEachPlaceOnce) {
+  WINNOW_REQUIRE_GPU();
+  std::vector<uint32_t> expected;
+  for (uint32_t thread = kLanes; thread < 3 * kThreads; ++thread)
+    expected.insert(expected.end(), thread % 3, thread);
+  const DeviceArray<uint32_t> length(1), list(expected.size());
+  append_numbers<<<3, kThreads>>>(length.get(), list.get());
+  std::vector<uint32_t> found = list.read();
+  std::sort(found.begin(), found.end());
+  EXPECT_EQ(found, expected);
+  EXPECT_THAT(length.read(), ElementsAre(expected.size()));
+}
+
+// Each member of line `l` brings l + 1. The results are [lines, threads].
+__global__ void combine_lines(LineGroup group, uint32_t* before, uint32_t* sums) {
+  const uint32_t own = group.index() + 1, at = group.index() * group.threads + group.rank();
+  before[at] = group.scan(own).before;
+  sums[at] = group.sum(own);
+}
+
+TEST(LineGroup, ScansAndSumsRowsAndColumns) {
+  WINNOW_REQUIRE_GPU();
+  constexpr int kBlock = 256;
+  for (const LineGroup group : {LineGroup{1, 1}, {4, 1}, {128, 1}, {4, 4}, {8, 32}, {32, 2}}) {
+    std::vector<uint32_t> expected_before, expected_sums;
+    for (int at = 0; at < kBlock; ++at) {
+      expected_before.push_back((at / group.threads + 1) * (at % group.threads));
+      expected_sums.push_back((at / group.threads + 1) * group.threads);
+    }
+    const DeviceArray<uint32_t> before(kBlock), sums(kBlock);
+    combine_lines<<<1, kBlock>>>(group, before.get(), sums.get());
+    EXPECT_EQ(before.read(), expected_before) << group.threads << ", " << group.stride;
+    EXPECT_EQ(sums.read(), expected_sums) << group.threads << ", " << group.stride;
+  }
+}
+
 // Each tile of line `l` has the total (l + 1) << 32 | 1.
 __global__ void chain_tiles(LineGroup group, TicketCounter* tickets, TileSlot<uint64_t>* slots,
                             ArrivalCounter* departures, uint64_t* sums) {
@@ -122,24 +217,30 @@ TEST(TileChain, SumsTheEarlierTilesAndReturnsToZero) {
   }
 }
 
-constexpr int kMostSorted = 700;
-
-__global__ void sort_numbers(uint64_t* numbers, int count) {
-  __shared__ uint64_t entries[kMostSorted];
-  for (int i = threadIdx.x; i < count; i += kThreads) entries[i] = numbers[i];
-  sort_in_block(entries, count);
-  for (int i = threadIdx.x; i < count; i += kThreads) numbers[i] = entries[i];
+__global__ void shift_bytes(const uint4* from, uint4* to) {
+  to[threadIdx.x] = funnel_shift(from[0], from[1], threadIdx.x);
 }
 
-TEST(BitonicSort, SortsAnyCountWithDuplicates) {
+TEST(FunnelShift, StartsAtEachByte) {
   WINNOW_REQUIRE_GPU();
-  for (const int count : {1, 2, 31, 33, 64, 65, 128, 129, 512, kMostSorted}) {
-    std::vector<uint64_t> expected;
-    for (uint64_t i = 0; i < count; ++i) expected.push_back(i * i % 251 * 0x9e3779b97f4a7c15);
-    const DeviceArray<uint64_t> numbers(expected);
-    sort_numbers<<<1, kThreads>>>(numbers.get(), count);
-    std::sort(expected.begin(), expected.end());
-    EXPECT_EQ(numbers.read(), expected) << count;
+  std::vector<uint8_t> bytes(2 * sizeof(uint4)), expected;
+  std::iota(bytes.begin(), bytes.end(), 0);
+  for (int shift = 0; shift < sizeof(uint4); ++shift)
+    expected.insert(expected.end(), &bytes[shift], &bytes[shift + sizeof(uint4)]);
+  const DeviceArray<uint8_t> from(bytes), to(expected.size());
+  shift_bytes<<<1, sizeof(uint4)>>>(reinterpret_cast<uint4*>(from.get()),
+                                    reinterpret_cast<uint4*>(to.get()));
+  EXPECT_EQ(to.read(), expected);
+}
+
+TEST(Divisor, IsExactUpToTheLargestOffset) {
+  constexpr uint32_t kLargest = (1u << 31) - 1;
+  for (const uint32_t by : {1u, 2u, 3u, 7u, 641u, 65535u, 65537u, (1u << 30) + 1, kLargest}) {
+    const Divisor<uint32_t> divisor(by);
+    for (const uint32_t n : {0u, by - 1, by, kLargest / by * by - 1, kLargest / by * by, kLargest}) {
+      EXPECT_EQ(divisor.quotient(n), n / by) << n << " / " << by;
+      EXPECT_EQ(divisor.remainder(n), n % by) << n << " % " << by;
+    }
   }
 }
 

@@ -39,7 +39,7 @@ std::vector<Probe> probes() {
       {"scatter_max_owned_updates", 0}, {"scatter_max_owned_ordered_updates", 0},
       {"gather_min_staged_picks", 16},  {"gather_min_staged_blocks", 2},
       {"topk_max_block_k", 0},          {"topk_max_unselected_length", 0},
-      {"select_run_length", 32},        {"nms_min_chained_boxes", 0}};
+      {"select_run_length", 32},        {"nms_min_chained_boxes", 0}, {"nms_min_pruned_boxes", 0}};
   const auto as_large = [&](Op op) {
     op.tuning = large;
     return op;

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <ctime>
 #include <limits>
 #include <random>
 
@@ -7,16 +8,12 @@
 #include "tests/support/harness.h"
 #include "tests/support/instruction_sets.h"
 #include "tests/support/op_model.h"
+#include "tests/support/shorthands.h"
 #include "winnow/session.h"
 
 namespace winnow::test {
 namespace {
 
-using Names = std::vector<std::string>;
-using Tuning = std::map<std::string, int64_t>;
-
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 const Tuning kBlocks = {{"nms_max_chained_lists", 0}, {"nms_min_round", 1}};
@@ -25,6 +22,12 @@ const Tuning kChain = {{"nms_max_chained_lists", 1000},
                        {"nms_min_chained_limit", 0},
                        {"select_run_length", 100},
                        {"select_merge_ways", 3}};
+const Tuning kPruned = {{"nms_max_chained_lists", 1000},
+                        {"nms_min_chained_boxes", 0},
+                        {"nms_min_chained_limit", 0},
+                        {"nms_min_pruned_boxes", 0},
+                        {"nms_tile_boxes", 60}};
+const Tuning kEachRegime[] = {kBlocks, kChain, kPruned};
 
 Op nms(const Tuning& tuning = {}, const std::string& attributes = "") {
   return {.name = "NonMaxSuppression", .attributes = attributes, .tuning = tuning};
@@ -39,7 +42,7 @@ Tensor rows_of(const std::vector<int64_t>& boxes) {
   return ints({std::ssize(boxes), 3}, rows);
 }
 
-// One list, in both regimes.
+// One list, in each regime.
 struct OneList {
   std::vector<float> boxes;
   std::vector<float> scores;
@@ -55,11 +58,10 @@ struct OneList {
   }
 
   testing::AssertionResult keeps(const std::vector<int64_t>& kept) const {
-    const auto in = [&](const Tuning& tuning) {
-      return gives(nms(tuning, attributes), inputs(), {rows_of(kept)});
-    };
-    const testing::AssertionResult result = in(kBlocks);
-    return result ? in(kChain) : result;
+    for (const Tuning& tuning : kEachRegime)
+      if (auto result = gives(nms(tuning, attributes), inputs(), {rows_of(kept)}); !result)
+        return result << " with " << testing::PrintToString(tuning);
+    return testing::AssertionSuccess();
   }
 };
 
@@ -80,6 +82,40 @@ std::vector<Tensor> scene(const Extents& scores, int objects, int64_t limit,
   return {floats({scores[0], scores[2], 4}, boxes),
           random_whole(DType::kFloat32, scores, -500, 500), scalar(limit), real(0.45),
           score_threshold};
+}
+
+enum class Spread : uint8_t { kPlane, kShiftedByClass, kRow, kColumn };
+
+// One list with no limit, of about five boxes for each object. Its objects are as dense at any size.
+std::vector<Tensor> field(Spread spread, int count, float iou_threshold = 0.45) {
+  std::mt19937 random(count);  // NOLINT(bugprone-random-generator-seed)
+  std::uniform_real_distribution<float> unit;
+  constexpr float kRoom = 50, kClassSide = 250, kClassPitch = 400;
+  const int objects = count / 5;
+  const auto place = [&]() -> std::pair<float, float> {
+    const float u = unit(random), v = unit(random), side = kRoom * std::sqrt(float(objects));
+    if (spread == Spread::kPlane) return {side * u, side * v};
+    if (spread == Spread::kRow) return {kRoom * objects * u, 0};
+    if (spread == Spread::kColumn) return {0, kRoom * objects * v};
+    const float shift = kClassPitch * (random() % (objects / 25 + 1));
+    return {shift + kClassSide * u, shift + kClassSide * v};
+  };
+  std::vector<std::pair<float, float>> places(objects);
+  std::ranges::generate(places, place);
+  std::vector<float> boxes;
+  for (int box = 0; box < count; ++box) {
+    const auto [x, y] = places[random() % objects];
+    for (const float corner : {y, x, y + 20, x + 20}) boxes.push_back(corner + 6 * unit(random));
+  }
+  return {floats({1, count, 4}, boxes), random_real(DType::kFloat32, {1, 1, count}, 0, 1),
+          scalar(kNoLimit), real(iou_threshold)};
+}
+
+constexpr Spread kEachSpread[] = {Spread::kPlane, Spread::kShiftedByClass, Spread::kRow,
+                                  Spread::kColumn};
+
+void set_box(Tensor& boxes, int64_t at, const std::array<float, 4>& numbers) {
+  std::ranges::copy(numbers, &boxes.mutable_values<float>()[4 * at]);
 }
 
 Names launches(const Op& op, const std::vector<Tensor>& inputs) {
@@ -111,7 +147,7 @@ TEST(Nms, OrdersByBatchClassScoreAndIndex) {
   const std::vector<Tensor> inputs = {
       floats({2, 2, 4}, {0, 0, 1, 1, 2, 2, 3, 3, 0, 0, 1, 1, 1, 1, 0, 0}),
       floats({2, 2, 2}, {1, 2, -0.0, 0, 5, 5, 1, 2}), list({9}), floats({1}, {0.5})};
-  for (const Tuning& tuning : {kBlocks, kChain})
+  for (const Tuning& tuning : kEachRegime)
     EXPECT_TRUE(gives(nms(tuning), inputs,
                       {ints({6, 3}, {0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 1, 1, 0, 0, 1, 1, 1})}));
 }
@@ -146,7 +182,7 @@ TEST(Nms, StopsAtTheLimit) {
 }
 
 TEST(Nms, ASuppressedBoxSuppressesNothing) {
-  OneList row;  // Each box conflicts with only its neighbours, so every verdict needs the last.
+  OneList row;  // Each box conflicts with only its neighbours, so each depends on the last.
   std::vector<int64_t> even;
   for (int box = 0; box < 1100; ++box) {
     row.boxes.insert(row.boxes.end(), {0, float(box), 1, box + 4.0f});
@@ -167,7 +203,7 @@ TEST(Nms, RefusesBadArguments) {
 
 TEST(Nms, ChoosesARegimeForLargeShapes) {
   EXPECT_EQ(launches(nms(), blank_scene({1, 80, 8400})), Names{"nms_block_lists"});
-  EXPECT_EQ(launches(nms(), blank_scene({1, 1, 1'000'000})).size(), 4);
+  EXPECT_EQ(launches(nms(), blank_scene({1, 1, 1'000'000})).size(), 2);
 }
 
 TEST(Nms, MatchesTheReferenceOnBothSidesOfEachBoundary) {
@@ -177,9 +213,8 @@ TEST(Nms, MatchesTheReferenceOnBothSidesOfEachBoundary) {
     Names launches;
     Tuning tuning;
   };
-  const Names blocks = {"nms_block_lists"}, chain = {"nms_sort_runs", "nms_chain"};
-  const Names one_merge = {"nms_sort_runs", "nms_merge_runs", "nms_chain"};
-  const Names two_merges = {"nms_sort_runs", "nms_merge_runs", "nms_merge_runs", "nms_chain"};
+  const Names blocks = {"nms_block_lists"}, chain = {"nms_sort", "nms_chain"};
+  const Names pruned = {"nms_prune", "nms_sort", "nms_chain"};
   const Tuning short_blocks = {{"nms_max_unchained_boxes", 1000}};
   const Case cases[] = {{{1, 16, 768}, 128, chain},
                         {{1, 17, 768}, 128, blocks},
@@ -189,9 +224,11 @@ TEST(Nms, MatchesTheReferenceOnBothSidesOfEachBoundary) {
                         {{1, 1, 1000}, 5, blocks, short_blocks},
                         {{1, 1, 1001}, 5, chain, short_blocks},
                         {{1, 1, 2048}, 128, chain},
-                        {{1, 1, 2049}, 128, one_merge},
-                        {{1, 1, 32'768}, 128, one_merge},
-                        {{1, 1, 32'769}, 128, two_merges}};
+                        {{1, 1, 2049}, 128, chain},
+                        {{1, 1, 32'768}, 128, chain},
+                        {{1, 1, 32'769}, 128, chain},
+                        {{1, 1, 4096}, 4095, chain},
+                        {{1, 1, 4096}, 4096, pruned}};
   for (const Case& test : cases) {
     SCOPED_TRACE(testing::Message() << to_string(test.scores) << ", limit " << test.limit);
     const std::vector<Tensor> inputs = scene(test.scores, 150, test.limit, real(400));
@@ -215,13 +252,13 @@ TEST(Nms, MemoryGrowsNoFasterThanTheBoxes) {
 }
 
 TEST(Nms, MatchesTheReferenceAroundTileAndChunkEdges) {
-  for (const Tuning& tuning : {kBlocks, kChain})
+  for (const Tuning& tuning : kEachRegime)
     for (const int64_t boxes : {1, 33, 64, 65, 256, 257, 1024, 1025})
       EXPECT_TRUE(devices_agree(nms(tuning), scene({1, 1, boxes}, 30, kNoLimit))) << boxes;
 }
 
 TEST(Nms, MatchesTheReferenceAtEachLimit) {
-  for (const Tuning& tuning : {kBlocks, kChain})
+  for (const Tuning& tuning : kEachRegime)
     for (const int64_t limit : {1, 32, 256, 257})
       EXPECT_TRUE(devices_agree(nms(tuning), scene({1, 2, 700}, 1500, limit))) << limit;
 }
@@ -231,12 +268,14 @@ TEST(Nms, MatchesTheReferenceWhereCandidatesFarOutnumberWinners) {
   EXPECT_TRUE(devices_agree(nms(), scene({1, 1, 4500}, 20, kNoLimit, real(-400))));
 }
 
-TEST(Nms, TheCpuMatchesTheReferenceWhereThreadsShareAList) {
-  const std::vector<Tensor> inputs = scene({1, 1, 4000}, 2500, kNoLimit);
-  const Tensor expected = run(Target::kReference, nms(), inputs)[0];
-  EXPECT_GT(expected.extents()[0], 1500);
-  on_each_instruction_set(
-      [&] { EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected)); });
+TEST(Nms, TheCpuMatchesTheReferenceWhereManyBoxesAreKept) {
+  // With the limit, the list takes two rounds of sorting.
+  for (const auto& inputs : {scene({1, 1, 4000}, 2500, kNoLimit), scene({1, 1, 9000}, 1200, 1150)}) {
+    const Tensor expected = run(Target::kReference, nms(), inputs)[0];
+    EXPECT_GE(expected.extents()[0], 1150);
+    on_each_instruction_set(
+        [&] { EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected)); });
+  }
 }
 
 TEST(Nms, TheCpuMatchesTheReferenceWhereOddBoxesWidenTheHulls) {
@@ -250,6 +289,88 @@ TEST(Nms, TheCpuMatchesTheReferenceWhereOddBoxesWidenTheHulls) {
       [&] { EXPECT_TRUE(same(run(Target::kCpu, nms(), inputs)[0], expected)); });
 }
 
+TEST(Nms, PrunesExactlyAtAnyThreshold) {
+  for (const Spread spread : kEachSpread)
+    for (const float iou_threshold : {0.0f, 0.45f, 1.0f})
+      EXPECT_TRUE(devices_agree(nms(kPruned), field(spread, 700, iou_threshold)))
+          << int(spread) << ", " << iou_threshold;
+}
+
+TEST(Nms, PrunesExactlyAmongOddAndHugeBoxes) {
+  for (const float iou_threshold : {0.0f, 0.45f}) {
+    std::vector<Tensor> inputs = field(Spread::kPlane, 1100, iou_threshold);
+    const Tensor edges = random_edges(DType::kFloat32, inputs[0].extents());
+    for (int64_t at = 0; at < edges.size(); at += 61)
+      inputs[0].mutable_values<float>()[at] = edges.values<float>()[at];
+    set_box(inputs[0], 1, {-kInfinity, -kInfinity, kInfinity, kInfinity});
+    set_box(inputs[0], 2, {400, 400, 0, 0});
+    set_box(inputs[0], 3, {10, 10, 420, 420});
+    set_box(inputs[0], 4, {-1e18, -1e18, 1e18, 1e18});
+    set_box(inputs[0], 5, {-1e18, -1e18, 1e18, 9e17});
+    EXPECT_TRUE(devices_agree(nms(kPruned), inputs)) << iou_threshold;
+  }
+}
+
+// Equal scores in raster order, as a detector gives for a blank image.
+TEST(Nms, PrunesExactlyWhereEachBoxDependsOnTheOneBefore) {
+  constexpr int kSide = 40, kCount = kSide * kSide;
+  std::vector<Tensor> inputs = field(Spread::kPlane, kCount);
+  std::ranges::fill(inputs[1].mutable_values<float>(), 0.5f);
+  for (int box = 0; box < kCount; ++box) {
+    const auto [row, column] = std::div(box, kSide);
+    set_box(inputs[0], box, {float(row), float(column), row + 3.0f, column + 3.0f});
+  }
+  Op op = nms(kPruned);
+  op.tuning["nms_tile_boxes"] = 300;
+  EXPECT_TRUE(devices_agree(op, inputs));
+}
+
+TEST(Nms, PrunesExactlyWhereBoxesCrowdOneSpot) {
+  // The spot overflows its tile, and then it makes every slice overflow.
+  for (const int crowd : {2100, 4200}) {
+    std::vector<Tensor> inputs = field(Spread::kPlane, 4200);
+    for (int box = 0; box < crowd; ++box) {
+      const float scatter = crowd < 4200 ? 0 : box % 7;
+      set_box(inputs[0], box * (4200 / crowd), {scatter, scatter, 20.0f + box % 50, 20});
+    }
+    Op op = nms();
+    op.tuning["nms_tile_boxes"] = crowd < 4200 ? 1400 : 384;
+    EXPECT_TRUE(devices_agree(op, inputs)) << crowd;
+  }
+}
+
+// Testing each box against every kept one would cost each box about four times as much.
+TEST(Nms, GpuWorkGrowsAsTheBoxesDoWhereTheyAreSpreadOut) {
+  if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts instructions";
+  const auto instructions_per_box = [](Spread spread, int count) {
+    const std::vector<Tensor> inputs = field(spread, count);
+    gpusim::reset_counters();
+    const Tensor selected = run(Target::kCuda, nms(), inputs)[0];
+    EXPECT_TRUE(same(selected, run(Target::kCpu, nms(), inputs)[0]));
+    return double(gpusim::read_counters().warp_instructions) / count;
+  };
+  const double small = instructions_per_box(Spread::kPlane, 4100);
+  for (const Spread spread : kEachSpread)
+    EXPECT_LT(instructions_per_box(spread, 16'400), 1.3 * small) << int(spread);
+}
+
+// That would cost each box 16 times as much.
+TEST(Nms, CpuTimeGrowsAboutAsTheBoxesDoWhereTheyAreSpreadOut) {
+  const auto time_per_box = [](Spread spread, int count) {
+    const OpModel model = make_op_model(nms(), field(spread, count));
+    const Session session = Session::from_bytes(model.text, {.device = "cpu", .threads = 1});
+    double least = kInfinity;
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      const std::clock_t start = std::clock();
+      session.run(model.inputs);
+      least = std::min<double>(least, std::clock() - start);
+    }
+    return least / count;
+  };
+  for (const Spread spread : kEachSpread)
+    EXPECT_LT(time_per_box(spread, 160'000), 4 * time_per_box(spread, 10'000)) << int(spread);
+}
+
 TEST(Nms, MatchesTheReferenceOnInfiniteAndSubnormalBoxes) {
   const std::vector<Tensor> inputs = {random_edges(DType::kFloat32, {1, 300, 4}),
                                       random_edges(DType::kFloat32, {1, 1, 300}, 2),
@@ -261,7 +382,7 @@ TEST(Nms, MatchesTheReferenceOnBoxesOfAnyBits) {
   const std::vector<Tensor> inputs = {random_bits(DType::kFloat32, {1, 400, 4}),
                                       random_bits(DType::kFloat32, {1, 2, 400}, 2),
                                       scalar(kNoLimit), real(0)};
-  for (const Tuning& tuning : {kBlocks, kChain}) {
+  for (const Tuning& tuning : kEachRegime) {
     for (const char* format : {"center_point_box = 0", "center_point_box = 1"}) {
       Op op = nms(tuning, format);
       op.misaligned = {0, 1};
@@ -271,14 +392,14 @@ TEST(Nms, MatchesTheReferenceOnBoxesOfAnyBits) {
 }
 
 TEST(Nms, MatchesTheReferenceOnManyLists) {
-  for (const Tuning& tuning : {kBlocks, kChain}) {
+  for (const Tuning& tuning : kEachRegime) {
     EXPECT_TRUE(devices_agree(nms(tuning), scene({3, 4, 301}, 40, 25, real(350))));
     EXPECT_TRUE(devices_agree(nms(tuning), scene({2, 258, 3}, 2, 2, real(300))));
   }
 }
 
 TEST(Nms, TakesTheBoxCountFromTheDeviceWithoutAWait) {
-  for (const Tuning& tuning : {kBlocks, kChain}) {
+  for (const Tuning& tuning : kEachRegime) {
     for (const int64_t boxes : {0, 5, 333}) {
       Op op = nms(tuning);
       op.device_sized = {{0, 1, boxes}, {1, 2, boxes}};
@@ -291,7 +412,7 @@ TEST(Nms, TakesTheBoxCountFromTheDeviceWithoutAWait) {
 }
 
 TEST(Nms, TakesItsBatchFromTheDevice) {
-  for (const Tuning& tuning : {kBlocks, kChain}) {
+  for (const Tuning& tuning : kEachRegime) {
     for (const int64_t batches : {0, 2}) {
       Op op = nms(tuning);
       op.device_sized = {{0, 0, batches}, {1, 0, batches}};
@@ -316,8 +437,7 @@ TEST(Nms, TakesTheScoreThresholdFromTheDeviceWithoutAWait) {
 
 TEST(Nms, LaunchesDoNotGrowWithBatchesOrClasses) {
   if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts launches";
-  for (const auto& [scores, launches] : {std::pair<Extents, int>{{1, 2, 33'000}, 4},
-                                         {{1, 1, 2100}, 3},
+  for (const auto& [scores, launches] : {std::pair<Extents, int>{{1, 2, 33'000}, 2},
                                          {{2, 2, 800}, 2},
                                          {{4, 20, 100}, 1}}) {
     gpusim::reset_counters();

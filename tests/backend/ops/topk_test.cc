@@ -6,15 +6,10 @@
 #include "tests/support/edges.h"
 #include "tests/support/harness.h"
 #include "tests/support/instruction_sets.h"
+#include "tests/support/shorthands.h"
 
 namespace winnow::test {
 namespace {
-
-using Names = std::vector<std::string>;
-using Tuning = std::map<std::string, int64_t>;
-
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Small blocks reach each regime with small rows: their tile is 1,024 elements.
 const Tuning kBlock = {{"topk_max_warp_k", 0}, {"topk_block_threads", 64}, {"topk_busy_blocks", 1}};
@@ -93,8 +88,7 @@ TEST(TopK, ChoosesARegimeForLargeShapes) {
   EXPECT_EQ(launches({132, 8193}, 50), Names{"topk_split_rows"});
   EXPECT_EQ(launches({133, 8193}, 50), Names{"topk_block_rows"});
   EXPECT_EQ(launches({1, 3'000'000}, 2048), Names{"topk_split_rows"});
-  EXPECT_EQ(launches({1, 128'000}, 128'000),
-            (Names{"topk_sort_runs", "topk_merge_runs", "topk_merge_runs"}));
+  EXPECT_EQ(launches({1, 128'000}, 128'000), Names{"topk_sort"});
 }
 
 TEST(TopK, MatchesTheReferenceOnBothSidesOfEachBoundary) {
@@ -106,8 +100,8 @@ TEST(TopK, MatchesTheReferenceOnBothSidesOfEachBoundary) {
     DType type = DType::kFloat32;
   };
   const Names warp = {"topk_warp_rows"}, block = {"topk_block_rows"}, split = {"topk_split_rows"};
-  const Names sort = {"topk_sort_runs", "topk_merge_runs"};
-  const Names select = {"topk_radix_select", "topk_sort_runs", "topk_merge_runs"};
+  const Names sort = {"topk_sort"};
+  const Names select = {"topk_radix_select", "topk_sort"};
   const Tuning few_blocks = {{"topk_busy_blocks", 4}};
   const Case cases[] = {
       {{9, 256}, 16, warp},
@@ -126,8 +120,8 @@ TEST(TopK, MatchesTheReferenceOnBothSidesOfEachBoundary) {
       {{1, 32'769}, 2049, select},
       {{1, 128}, 50, sort, kSelect},  // The selection may leave 64 candidates.
       {{1, 129}, 50, select, kSelect},
-      {{1, 1800}, 1800, sort, kSort},
-      {{1, 1801}, 1801, {"topk_sort_runs", "topk_merge_runs", "topk_merge_runs"}, kSort}};
+      {{1, 1800}, 1800, sort, kSort},  // The longest that one merge joins.
+      {{1, 1801}, 1801, sort, kSort}};
   for (const Case& test : cases) {
     SCOPED_TRACE(testing::Message() << to_string(test.extents) << ", k = " << test.k);
     const Op op = topk(test.tuning, "axis = 1");
