@@ -154,7 +154,7 @@ def run_counts(options: argparse.Namespace) -> int:
         with tempfile.TemporaryDirectory() as folder:
             gpusim = [str(native.programs_folder() / "gpusim"), "--no-checks", "--kernels", folder]
             return subprocess.call([*gpusim, "--", sys.executable, *sys.argv, "--kernels", folder])
-    found = [counts.count(listing, options.kernels) for listing in listings]
+    found = [each for listing in listings for each in counts.count(listing, options.kernels)]
     used = assembly.resources([launch for each in found for launch in each.launches], options.sass)
     for name, text in [
         ("gpu-targets", counts.targets_table(found)),

@@ -14,7 +14,7 @@ constexpr TuningEntry kTable[] = {
     // Gathers and scatters.
     {"index_blocks_per_multiprocessor", 32, "The most blocks in a grid; they loop over the rest", 1,
      kMostFactor},
-    {"index_min_wide_row_bytes", 512, "From this width on, a warp reads each row's index once"},
+    {"index_min_wide_row_bytes", 128, "From this width on, a warp reads each row's index once"},
     {"gather_max_staged_bytes", 64 << 10, "The longest line that is staged in shared memory"},
     {"gather_min_staged_picks", 2048, "The fewest elements that a block picks from a staged line"},
     {"gather_min_staged_blocks", 128, "Staging must give at least this many blocks"},
@@ -22,6 +22,8 @@ constexpr TuningEntry kTable[] = {
      "The most updates for the one-launch scatter, in which each block reads every index"},
     {"scatter_max_owned_ordered_updates", 16384, "The same, where the alternative is a sort"},
     {"scatter_max_owned_copy_bytes", 8 << 20, "The most data that this scatter also copies"},
+    {"scatter_max_summed_bytes", 176 << 10,
+     "The most data that one block of an ordered scatter-add of narrow rows keeps on chip"},
     {"scatter_max_bucketed_updates", 1 << 20,
      "The most updates of narrow rows that are sorted on chip, a hash bucket for each block"},
     {"scatter_max_tile_rows", 48 << 10, "The most rows whose winners one block keeps on chip"},

@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-_ACCESS_BYTES = {"128": 16, "64": 8, "U16": 2, "S16": 2, "U8": 1, "S8": 1}
+from driver.in_flight import access_bytes, bytes_in_flight
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Resources:
     shared_bytes: int
     widest_load: int | None = None  # Of global memory, in bytes.
     widest_store: int | None = None
+    loading_bytes: int | None = None  # The most that one thread has in flight.
 
 
 def _run_tool(name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
@@ -55,11 +56,7 @@ def read_ptxas_log(log: str) -> dict[str, Resources]:
 
 def widest_access(opcode: str, sass: str) -> int:
     """For the opcode LD or ST, with a global or a generic address."""
-    widths = [
-        next((_ACCESS_BYTES[word] for word in modifiers.split(".") if word in _ACCESS_BYTES), 4)
-        for modifiers in re.findall(rf"\b{opcode}G?\.E([.\w]*)", sass)
-    ]
-    return max(widths, default=0)
+    return max(map(access_bytes, re.findall(rf"\b{opcode}G?\.E[.\w]*", sass)), default=0)
 
 
 def _assemble(ptx: Path, entries: set[str], with_sass: bool) -> dict[str, Resources]:
@@ -71,6 +68,7 @@ def _assemble(ptx: Path, entries: set[str], with_sass: bool) -> dict[str, Resour
             if used := found.get(section.partition(":")[0]):
                 used.widest_load = widest_access("LD", section)
                 used.widest_store = widest_access("ST", section)
+                used.loading_bytes = bytes_in_flight(section)
     return found
 
 
@@ -88,3 +86,10 @@ def occupancy(launch: Launch, used: Resources) -> float:
     warps_by_registers = 4 * (16384 // (256 * math.ceil(used.registers / 8)))
     shared = 1024 + 128 * math.ceil((used.shared_bytes + launch.dynamic_shared_bytes) / 128)
     return min(32, min(64, warps_by_registers) // warps, 228 * 1024 // shared) * warps / 64
+
+
+def kilobytes_in_flight(launch: Launch, used: Resources) -> float | None:
+    """Of the loads of all the threads that are resident on a multiprocessor."""
+    if used.loading_bytes is None:
+        return None
+    return used.loading_bytes * occupancy(launch, used) * 64 * 32 / 1024

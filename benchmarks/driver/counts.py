@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from driver import native, targets
-from driver.assembly import Launch, Resources, occupancy
+from driver.assembly import Launch, Resources, kilobytes_in_flight, occupancy
 from driver.report import markdown, span
 from driver.table import Listing
 
 _SECTOR_BYTES = 32
+AS_AT_FULL_SIZE = ", as at full size"
 
 
 @dataclass
@@ -39,24 +40,32 @@ def _plain_name(signature: str) -> str:
     return re.split(r"[<(]", unqualified)[0]
 
 
-def count(listing: Listing, folder: Path) -> Counts:
+def count(listing: Listing, folder: Path) -> list[Counts]:
     """For a process that runs under `gpusim --kernels folder`."""
-    workload = native.Workload(listing.simulated)
+    specs = {"": listing.simulated, AS_AT_FULL_SIZE: listing.full_size_regime}
+    full_size = set(native.Workload(listing.gpu, blank=True).kernels())
+    return [
+        _count(listing.name + suffix, native.Workload(spec), full_size, folder)
+        for suffix, spec in specs.items()
+        if spec
+    ]
+
+
+def _count(name: str, workload: native.Workload, full_size: set[str], folder: Path) -> Counts:
     runner = native.Runner(workload, "cuda")
     runner.check()
     log = folder / "launches.tsv"
     log.write_text("")
     before = native.simulator_counters()
     runner.run()
-    counters = {name: now - before[name] for name, now in native.simulator_counters().items()}
+    counters = {key: now - before[key] for key, now in native.simulator_counters().items()}
     lines = [line.split("\t") for line in log.read_text().splitlines()]
     launches = [
         Launch(folder / file, entry, int(threads), int(shared), _plain_name(signature))
         for file, entry, _, threads, shared, signature in lines
     ]
-    full_size = native.Workload(listing.gpu, blank=True)
-    same = set(full_size.kernels()) == set(workload.kernels())
-    return Counts(listing.name, workload.compulsory_bytes(True), counters, launches, same)
+    same = full_size == set(workload.kernels())
+    return Counts(name, workload.compulsory_bytes(True), counters, launches, same)
 
 
 def targets_table(counts: list[Counts]) -> str:
@@ -77,7 +86,7 @@ def targets_table(counts: list[Counts]) -> str:
 def workloads_table(counts: list[Counts]) -> str:
     rows = [
         [
-            each.name + ("" if each.same_kernels else " (other kernels at full size)"),
+            each.name,
             f"{each.compulsory_bytes / 1024:,.0f}",
             each.counters["launches"],
             each.counters["waits"],
@@ -104,6 +113,7 @@ def kernels_table(used: dict[Launch, Resources]) -> str:
     for name in sorted({launch.name for launch in used}):
         variants = {launch: need for launch, need in used.items() if launch.name == name}
         needs = variants.values()
+        in_flight = [kilobytes_in_flight(*variant) for variant in variants.items()]
         rows.append(
             [
                 f"`{name}`",
@@ -111,16 +121,17 @@ def kernels_table(used: dict[Launch, Resources]) -> str:
                 max(need.spilled_bytes for need in needs),
                 max(need.stack_bytes for need in needs),
                 span([occupancy(*variant) for variant in variants.items()], ".0%"),
+                span([each for each in in_flight if each is not None], ".0f"),
                 span([need.widest_load for need in needs if need.widest_load is not None], "d"),
                 span([need.widest_store for need in needs if need.widest_store is not None], "d"),
             ]
         )
-    header = ["Registers", "Spilled", "Stack", "Occupancy", "Widest load", "Widest store"]
+    header = ["Registers", "Spilled", "Stack", "Occupancy", "KB in flight", "Widest load", "Widest store"]
     return markdown(["Kernel", *header], rows)
 
 
 def as_json(counts: list[Counts], used: dict[Launch, Resources]) -> str:
-    records = {
+    records: dict[str, dict[str, object]] = {
         each.name: {
             **each.counters,
             "compulsory_bytes": each.compulsory_bytes,
@@ -129,4 +140,6 @@ def as_json(counts: list[Counts], used: dict[Launch, Resources]) -> str:
         }
         for each in counts
     }
+    for name in [name for name in records if name.endswith(AS_AT_FULL_SIZE)]:
+        records[name.removesuffix(AS_AT_FULL_SIZE)]["full_size_regime"] = records.pop(name)
     return json.dumps(records, indent=1)

@@ -1,4 +1,4 @@
-"""Reads workloads.txt, sweeps.txt and scaling.txt."""
+"""Reads workloads.txt, regimes.txt, sweeps.txt and scaling.txt."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ class Listing:
     gpu: str
     cpu: str
     simulated: str
+    full_size_regime: str | None  # Where `simulated` does not launch the kernels of `gpu`.
 
 
 def read_columns(file: str) -> list[list[str]]:
@@ -22,8 +23,9 @@ def read_columns(file: str) -> list[list[str]]:
 
 
 def workloads(pattern: str = "") -> list[Listing]:
+    regimes = {name: words for name, words in read_columns("regimes.txt")}
     return [
-        Listing(name, spec, f"{spec} {cpu}", f"{spec} {simulated}")
+        Listing(name, spec, f"{spec} {cpu}", f"{spec} {simulated}", f"{spec} {simulated} {regimes[name]}" if name in regimes else None)
         for name, spec, cpu, simulated in read_columns("workloads.txt")
         if re.search(pattern, name)
     ]

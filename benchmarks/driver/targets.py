@@ -92,8 +92,9 @@ ON_GPU = [
     ),
     Target("CumSum", "85% of a copy, from 64 MB", "^cumsum_", _share_of_copy, min, "%", 85),
     Target("TopK", "5x `torch.topk`, geometric mean", "^topk_", _over("torch"), _mean, "x", 5),
+    Target("TopK", "1x FlashInfer, geometric mean", "^topk_", _over("flashinfer"), _mean, "x", 1),
     Target(
-        "TopK of 1 x 128,000, k = 50", "15 us", "^topk_vocab_1_k50$", _microseconds, max, " us", 15
+        "TopK of 1 x 128,000, k = 50", "15 us", r"^topk_vocab_1_k50\b", _microseconds, max, " us", 15
     ),
     Target(
         "NMS by class",
@@ -104,7 +105,7 @@ ON_GPU = [
         "x",
         20,
     ),
-    Target("NMS of 80 x 8,400", "25 us", "^nms_yolo$", _microseconds, max, " us", 25),
+    Target("NMS of 80 x 8,400", "25 us", r"^nms_yolo\b", _microseconds, max, " us", 25),
     Target(
         "NMS, one class, no limit",
         "5x `nms`, geometric mean",

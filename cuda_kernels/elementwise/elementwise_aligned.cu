@@ -1,12 +1,10 @@
 // Streaming ops in the usual case, where no vector is ragged or misaligned. Without the code for
 // those, a kernel needs far fewer instructions and registers than map_elements.
 #include "cuda_kernels/elementwise/elementwise_aligned.h"
-#include "cuda_kernels/elementwise/elementwise_kernel.cuh"
+#include "cuda_kernels/elementwise/elementwise_batch.cuh"
 
 namespace winnow::elementwise {
 namespace {
-
-constexpr int kBatch = 4;
 
 // One operand's vectors for a thread's batch. Positions count the result's vectors.
 template <int kSize, int kLanes>
@@ -80,39 +78,9 @@ struct Operand<0, kLanes> {
   Pack packs[kBatch];
 };
 
-// Not, on all the elements of a word at once.
-template <typename T>
-__device__ __forceinline__ uint64_t invert(uint64_t word) {
-  constexpr uint64_t kOnes = 0x0101010101010101, kLowBits = 0x7f * kOnes;
-  if constexpr (!std::is_same_v<T, bool>) return ~word;
-  return ~(((word & kLowBits) + kLowBits) | word) >> 7 & kOnes;
-}
-
-// Finds the job's signature among the group's members [kFirst, kEnd), once for a batch.
-template <typename G, int kFirst = 0, int kEnd = G::kMembers>
-__device__ __forceinline__ void compute_batch(const Job& job, Run run, const Pack (&a)[kBatch],
-                                              const Pack (&b)[kBatch], Pack (&out)[kBatch]) {
-  constexpr int kMiddle = (kFirst + kEnd) / 2;
-  constexpr int kSignature = G::template kMember<kMiddle>;
-  using F = ScalarFunction<kSignature>;
-  if constexpr (kEnd - kFirst > 1) {
-    job.signature < kSignature ? compute_batch<G, kFirst, kMiddle>(job, run, a, b, out)
-                               : compute_batch<G, kMiddle, kEnd>(job, run, a, b, out);
-  } else {
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if constexpr (F::kOp == ScalarOp::kNot) {
-        out[i] = {invert<typename F::Out>(a[i].low), invert<typename F::Out>(a[i].high)};
-      } else {
-        out[i] = compute<kSignature, G::kLanes>({a[i], b[i]}, job.params, run);
-      }
-    }
-  }
-}
-
 template <int kGroup>
 __global__ void __launch_bounds__(kThreads, 3)
-    map_aligned(const __grid_constant__ Job job, Run run, const void* __restrict__ a,
+    map_aligned(const __grid_constant__ Job job, Run, const void* __restrict__ a,
                 const void* __restrict__ b, const void*, void* __restrict__ result) {
   using G = Group<kGroup>;
   // Find this thread's vectors, which lie a team's width apart.
@@ -139,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 
     // Compute it, and store it.
     Pack out[kBatch];
-    compute_batch<G>(job, run, left.packs, right.packs, out);
+    compute_batch<G>(job.signature, left.packs, right.packs, out);
     constexpr int kOutBytes = G::kOutSize * G::kLanes;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)

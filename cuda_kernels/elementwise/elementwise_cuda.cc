@@ -1,31 +1,22 @@
-// Chooses how threads share a result so that broadcast operands stay in registers.
+// Chooses an elementwise kernel, and how it reads each operand.
 #include <algorithm>
-#include <numeric>
 
 #include "core/plans/scalar_signature.h"
 #include "cuda_kernels/elementwise/elementwise_aligned.h"
+#include "cuda_kernels/elementwise/elementwise_broadcasts.h"
 
 namespace winnow {
 namespace {
 
 using namespace elementwise;
 
-// Rereading a broadcast operand then adds under a tenth to a thread's bytes.
-constexpr int64_t kLongestRun = 16;
-
-// There a thread first reads up to eight times as much of the row as one vector stores.
-constexpr int64_t kLongestOuterRun = 64;
-
-// A row that repeats fewer times is not worth a team of its own width.
-constexpr int64_t kFewestRows = 4;
-
 constexpr int64_t kMaxThreads = 1 << 29;
 constexpr int64_t kBlocksPerMultiprocessor = 8;
 
 // In rising order of work for each vector. A launch is named for its costliest operand.
-enum class Regime { kDense, kScalar, kRow, kColumn, kGeneral, kOuter };
+enum class Regime { kDense, kScalar, kRow, kColumn, kGeneral };
 constexpr const char* kNames[] = {"elementwise_dense",  "elementwise_scalar",  "elementwise_row",
-                                  "elementwise_column", "elementwise_general", "elementwise_outer"};
+                                  "elementwise_column", "elementwise_general"};
 
 Kernel kernel_for(int signature) {
   for (const auto find : {streaming_kernel, unary_kernel})
@@ -53,14 +44,6 @@ int64_t period_of(const Axes& axes, unsigned along) {
     period *= axes.lengths[k].capacity();
   }
   return period;
-}
-
-// The fewest threads, from a warp up, whose vectors together span whole periods.
-int64_t team_spanning(int64_t period, int lanes, int64_t vectors) {
-  const int64_t least = period / std::gcd<int64_t>(period, lanes);
-  // Whole warps keep every access aligned to sectors.
-  const int64_t warps = std::lcm<int64_t>(least, kWarpSize);
-  return warps * kLongestRun <= vectors ? warps : round_up(kWarpSize, least);
 }
 
 bool is_aligned(DeviceRef ref, DType type, int lanes) {
@@ -103,16 +86,6 @@ Regime settle(Access& access, const Axes& axes, int64_t step) {
   return (access.axes & 1) == 0 ? Regime::kColumn : Regime::kGeneral;
 }
 
-// Whether two operands are a row and a column, and large enough for teams that span the row.
-bool is_outer(const std::vector<BroadcastAxis>& merged, const Axes& axes) {
-  if (axes.rank != 2 || axes.count < 0 || axes.has_divisors == 0) return false;
-  const BroadcastAxis &across = merged[0], &down = merged[1];
-  const int64_t width = across.length.value(), vectors = ceil_div(axes.count, kVectorBytes);
-  return across.moves(0) != across.moves(1) && down.moves(0) == across.moves(1) &&
-         down.moves(1) == across.moves(0) && width >= kVectorBytes && width <= kMaxThreads &&
-         team_spanning(width, kVectorBytes, vectors) * kFewestRows <= vectors;
-}
-
 // Whether every vector is whole and aligned, and lies in one row.
 bool is_all_aligned(const Job& job, std::span<const Access> operands, int lanes) {
   const Axes& axes = job.axes;
@@ -131,37 +104,33 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   Job job{.signature = index_of(signature_of(plan)), .params = plan.params};
   const std::vector<BroadcastAxis> merged = merged_axes(plan);
   job.axes = describe_axes(merged, most, recorder);
-  const Kernel outer = outer_kernel(job.signature);
-  const bool by_outer =
-      outer.function != nullptr && is_outer(merged, job.axes) && result.alignment() >= kVectorBytes;
-  Kernel kernel = by_outer ? outer : kernel_for(job.signature);
+  Buffers buffers{.result = result};
+  std::ranges::copy(operands, buffers.operands);
+  if (try_launch_outer(job, merged, buffers, recorder) ||
+      try_launch_planes(job, merged, buffers, recorder))
+    return;
+
+  Kernel kernel = kernel_for(job.signature);
   job.result_aligned = is_aligned(result, plan.type, kernel.lanes);
 
-  DeviceRef refs[kMaxOperands];
   const std::span<Access> accesses(job.operands, operands.size());
-  for (int k = 0; k < std::ssize(operands); ++k) {
-    refs[k] = operands[k];
+  for (int k = 0; k < std::ssize(operands); ++k)
     accesses[k] =
-        describe_access(merged, k, is_aligned(refs[k], plan.operands[k].type, kernel.lanes));
-  }
+        describe_access(merged, k, is_aligned(operands[k], plan.operands[k].type, kernel.lanes));
   const int64_t vectors = ceil_div(most, kernel.lanes);
   const int64_t team = choose_team(job.axes, accesses, kernel.lanes, vectors);
-  Regime regime = by_outer ? Regime::kOuter : Regime::kDense;
+  Regime regime = Regime::kDense;
   for (Access& access : accesses)
     regime = std::max(regime, settle(access, job.axes, team * kernel.lanes));
 
   const Kernel aligned = aligned_kernel(job.signature);
   const bool by_aligned =
-      !by_outer && aligned.function != nullptr && is_all_aligned(job, accesses, kernel.lanes);
+      aligned.function != nullptr && is_all_aligned(job, accesses, kernel.lanes);
   if (by_aligned) kernel = aligned;
 
-  // A small result is spread over many threads, for latency's sake.
-  const int64_t wanted = vectors / std::max<int64_t>(1, recorder.tuning("elementwise_min_threads"));
-  const int64_t longest = regime == Regime::kDense ? kernel.batch
-                          : by_outer               ? kLongestOuterRun
-                                                   : kLongestRun;
+  const int64_t longest = regime == Regime::kDense ? kernel.batch : kLongestRun;
   const int64_t run =
-      round_up(std::max(std::clamp<int64_t>(wanted, 1, longest), ceil_div(vectors, kMaxThreads)),
+      round_up(std::max(run_length(vectors, longest, recorder), ceil_div(vectors, kMaxThreads)),
                by_aligned ? kernel.batch : 1);
   job.team = Divisor<uint32_t>(team);
   job.vectors_per_thread = static_cast<int32_t>(run);
@@ -170,7 +139,7 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   if (job.axes.count < 0)
     blocks = std::min(blocks, recorder.device().multiprocessors * kBlocksPerMultiprocessor);
   recorder.launch(kNames[static_cast<int>(regime)], kernel.function, {blocks, kThreads}, job,
-                  recorder.run(), refs[0], refs[1], refs[2], result);
+                  recorder.run(), buffers.operands[0], buffers.operands[1], buffers.operands[2], result);
 }
 
 }  // namespace winnow

@@ -55,7 +55,4 @@ Kernel streaming_kernel(int signature);
 Kernel unary_kernel(int signature);
 Kernel general_kernel(int signature);
 
-// For a row against a column. Empty unless the signature compares types of 4 bytes or more.
-Kernel outer_kernel(int signature);
-
 }  // namespace winnow::elementwise

@@ -136,6 +136,7 @@ __device__ __forceinline__ void map_vectors(const Job& job, Run run, const void*
   Reader<G::kCSize, kLanes, kBatch> reader_c(c, job.operands[2]);
 #pragma unroll 1
   while (position < end) {
+    // Start to load a batch of the dense operands.
 #pragma unroll
     for (int slot = 0; slot < kBatch; ++slot) {
       const int64_t ahead = position + slot * step;
@@ -144,6 +145,8 @@ __device__ __forceinline__ void map_vectors(const Job& job, Run run, const void*
       reader_b.request(slot, ahead);
       reader_c.request(slot, ahead);
     }
+
+    // Find the other operands of each vector, compute it, and store it.
 #pragma unroll kCopies
     for (int slot = 0; slot < kBatch; ++slot, position += step) {
       if (position >= end) return;

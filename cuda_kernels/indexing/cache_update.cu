@@ -1,4 +1,4 @@
-#include "cuda_kernels/indexing/row_locator.cuh"
+#include "cuda_kernels/indexing/row_walk.cuh"
 #include "cuda_kernels/indexing/scatter.h"
 #include "cuda_kernels/indexing/undo_log.cuh"
 
@@ -18,6 +18,7 @@ struct CacheWalk {
   Radix<Index> walked_units;  // Of one line.
   int32_t circular;
   int32_t all_or_nothing;
+  int64_t in_place;
 
   // The row at which a sample's update starts, or -1 after recording a bad index.
   __device__ int64_t first_row(Run run, const int64_t* write_indices, Index sample) const {
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
       if (samples[i] >= batch) continue;
       const int64_t start = walk.first_row(run, write_indices, samples[i]);
       const bool is_written = start >= 0 && steps[i] < written_units;
-      if (!is_written && cache == nullptr) continue;
+      if (!is_written && walk.in_place) continue;
       const Index place = (start < 0 ? 0 : Index(start)) * width + steps[i];
       targets[i] = lines[i] * line_units + (place < line_units ? place : place - line_units);
       values[i] =
@@ -146,9 +147,10 @@ void launch_cache_update(const CacheUpdatePlan& plan, const ScatterBuffers& buff
                                   Radix<Index>(plan.lines),
                                   Radix<Index>(walked),
                                   plan.circular,
-                                  buffers.all_or_nothing};
+                                  buffers.all_or_nothing,
+buffers.in_place()};
       recorder.launch("cache_update", update_cache<Unit, Index>, grid, recorder.run(), walk,
-                      buffers.in_place() ? DeviceRef{} : buffers.data, buffers.indices,
+                      buffers.data, buffers.indices,
                       buffers.updates, buffers.output);
     });
   });

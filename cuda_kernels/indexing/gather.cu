@@ -1,5 +1,5 @@
 #include "cuda_kernels/indexing/gather.h"
-#include "cuda_kernels/indexing/row_locator.cuh"
+#include "cuda_kernels/indexing/row_walk.cuh"
 
 namespace winnow {
 namespace indexing {
@@ -8,63 +8,22 @@ namespace {
 constexpr int kStagedThreads = 512;
 constexpr int kStagedPerThread = 4;
 
-// Rows of a vector or more. A warp's loads and stores both run along rows.
+// Neighbouring lanes take neighbouring units of the output, so a warp reads its indices and
+// stores its rows in whole sectors, however narrow the rows are.
 template <typename Unit, typename Index>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<Unit, Index>)
-    gather_rows(Run run, RowLocator<Index> locator, UnitWalk<Index> walk,
-                const Unit* __restrict__ data, const void* indices, Unit* __restrict__ output) {
+    gather_rows(Run run, RowWalk<Index> walk, const Unit* __restrict__ data, const void* indices,
+                Unit* __restrict__ output) {
   constexpr int kUnits = kUnitsPerThread<Unit>;
-  const Index units = run.size(locator.items) * run.size(walk.row_units.size);
-  if (units == 0) return locator.check_indices(run, indices);
-  walk.template for_each_share<kUnits>(
-      run, units, [&](const auto& items, auto& rows) { locator.locate(run, indices, items, rows); },
-      [&](Index first, const Index(&offsets)[kUnits]) {
-        Unit values[kUnits];
-#pragma unroll
-        for (int i = 0; i < kUnits; ++i)
-          values[i] = offsets[i] == kNowhere<Index> ? Unit{} : __ldg(data + offsets[i]);
-#pragma unroll
-        for (int i = 0; i < kUnits; ++i)
-          if (first + i * kWarpSize < units) output[first + i * kWarpSize] = values[i];
-      });
-}
-
-// Consecutive units of the output, which leave in one store.
-template <typename Unit>
-struct alignas(sizeof(Unit) == 1 ? 8 : kVectorBytes) Packet {
-  static constexpr int kUnits = sizeof(Unit) == 1 ? 8 : kVectorBytes / sizeof(Unit);
-  Unit units[kUnits];
-};
-
-// Rows narrower than a vector.
-template <typename Unit, typename Index>
-__global__ void __launch_bounds__(kThreads)
-    gather_packed(Run run, RowLocator<Index> locator, Radix<Index> row_units,
-                  const Unit* __restrict__ data, const void* indices, Unit* __restrict__ output) {
-  constexpr int kUnits = Packet<Unit>::kUnits;
-  const Index width = run.size(row_units.size), units = run.size(locator.items) * width;
-  if (units == 0) return locator.check_indices(run, indices);
-  for (Index first = thread_in_grid<Index>() * kUnits; first < units;
-       first += threads_in_grid<Index>() * kUnits) {
-    Index items[kUnits], columns[kUnits], rows[kUnits];
-#pragma unroll
-    for (int i = 0; i < kUnits; ++i) items[i] = first + i;
-    row_units.divide(run, items, items, columns);
-    locator.locate(run, indices, items, rows);
-
-    Packet<Unit> packet;
+  walk.template for_each_share<Unit>(run, indices, [&](const UnitShare<Unit, Index>& share) {
+    Unit values[kUnits];
 #pragma unroll
     for (int i = 0; i < kUnits; ++i)
-      packet.units[i] =
-          rows[i] == kNowhere<Index> ? Unit{} : __ldg(data + (rows[i] * width + columns[i]));
-    if (first + kUnits <= units) {
-      *reinterpret_cast<Packet<Unit>*>(output + first) = packet;
-      continue;
-    }
+      values[i] = share.has_place(i) ? __ldg(data + share.offsets[i]) : Unit{};
 #pragma unroll
     for (int i = 0; i < kUnits; ++i)
-      if (first + i < units) output[first + i] = packet.units[i];
-  }
+      if (const Index at = share.first + i * kWarpSize; at < share.end) output[at] = values[i];
+  });
 }
 
 struct Staging {
@@ -169,30 +128,20 @@ void launch_gather(const IndexPlan& plan, DeviceRef data, DeviceRef indices, Dev
   using namespace indexing;
   const RowLayout layout(plan, {data, output}, recorder);
   const Staging staging = plan_staging(plan, layout, recorder);
-  const bool packed =
-      layout.row_bytes.capacity() < kVectorBytes && output.alignment() == kVectorBytes;
-
   with_unit(layout.unit_bytes, [&]<typename Unit>() {
     with_index(layout.narrow, [&]<typename Index>() {
-      const auto launch = [&](const char* name, auto kernel, Grid grid, const auto& geometry) {
-        recorder.launch(name, kernel, grid, recorder.run(), RowLocator<Index>(plan), geometry, data,
-                        indices, output);
-      };
+      const RowLocator<Index> locator(plan);
       if constexpr (sizeof(Unit) < kVectorBytes && sizeof(Index) == sizeof(uint32_t)) {
         if (staging.parts > 0) {
           const int64_t units = staging.slabs_per_block * plan.rows_per_slab.capacity();
           const Grid grid{staging.blocks(), kStagedThreads, static_cast<int>(units * sizeof(Unit))};
-          return launch("gather_staged", gather_staged<Unit>, grid, staging);
+          return recorder.launch("gather_staged", gather_staged<Unit>, grid, recorder.run(),
+                                 locator, staging, data, indices, output);
         }
       }
-      if constexpr (sizeof(Unit) < kVectorBytes) {
-        if (packed)
-          return launch("gather_packed", gather_packed<Unit, Index>,
-                        grid_for(layout.work, Packet<Unit>::kUnits, recorder),
-                        Radix<Index>(layout.row_units));
-      }
-      launch(layout.wide ? "gather_wide_rows" : "gather_rows", gather_rows<Unit, Index>,
-             grid_for(layout.work, kUnitsPerThread<Unit>, recorder), layout.walk<Index>());
+      recorder.launch(layout.wide ? "gather_wide_rows" : "gather_rows", gather_rows<Unit, Index>,
+                      grid_for(layout.work, kUnitsPerThread<Unit>, recorder), recorder.run(),
+                      RowWalk<Index>(locator, layout), data, indices, output);
     });
   });
 }

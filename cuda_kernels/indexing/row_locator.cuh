@@ -89,8 +89,9 @@ struct RowLocator {
       inner_positions[inner_position_count++] = {Radix<Index>(axis->extent), axis->stride};
   }
 
-  // Takes several items, so that their indices load together. Some item must exist.
-  template <int N>
+  // Takes several items, so that their indices load together. Some item must exist. `kPairs`
+  // adds the code to read two indices of a tuple in one load.
+  template <int N, bool kPairs = false>
   __device__ void locate(Run run, const void* indices, const Index (&wanted)[N],
                          Index (&rows)[N]) const {
     Index rest[N], coordinates[N];
@@ -114,6 +115,9 @@ struct RowLocator {
       rows[i] = wanted[i] < count ? rows[i] + rest[i] * stride : kNowhere<Index>;
       tuple_numbers[i] = reuses_tuples ? coordinates[i] : wanted[i];
     }
+    if (kPairs && depth % 2 == 0 && !indices_are_32_bit &&
+        reinterpret_cast<uintptr_t>(indices) % sizeof(longlong2) == 0)
+      return add_index_pairs(run, static_cast<const longlong2*>(indices), tuple_numbers, rows);
     add_indices(run, indices, tuple_numbers, rows);
   }
 
@@ -127,6 +131,22 @@ struct RowLocator {
   }
 
  private:
+  struct IndexedAxis {
+    int64_t length;
+    Index stride;
+
+    // Moves a row along the axis, by the index that lies at `position` of the indices.
+    __device__ void add(Run run, int64_t value, Index position, Index& row) const {
+      if (row == kNowhere<Index>) return;
+      const int64_t index = run.checked_index(value, length, position);
+      row = index < 0 ? kNowhere<Index> : row + Index(index) * stride;
+    }
+  };
+
+  __device__ IndexedAxis indexed_axis(Run run, int axis) const {
+    return {run.size(indexed[axis].extent), Index(run.size(indexed[axis].stride))};
+  }
+
   template <int N>
   __device__ void add_indices(Run run, const void* indices, const Index (&tuple_numbers)[N],
                               Index (&rows)[N]) const {
@@ -141,69 +161,35 @@ struct RowLocator {
         values[i] = indices_are_32_bit ? __ldg(static_cast<const int32_t*>(indices) + at)
                                        : __ldg(static_cast<const int64_t*>(indices) + at);
       }
-      const int64_t length = run.size(indexed[axis].extent);
-      const Index stride = run.size(indexed[axis].stride);
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (rows[i] == kNowhere<Index>) continue;
-        const int64_t index = run.checked_index(values[i], length, tuple_numbers[i] * depth + axis);
-        rows[i] = index < 0 ? kNowhere<Index> : rows[i] + Index(index) * stride;
-      }
-    }
-  }
-};
-
-// Enough loads in flight for each thread to keep the memory busy.
-template <typename Unit>
-inline constexpr int kUnitsPerThread = sizeof(Unit) >= 8 ? 4 : 8;
-
-// For __launch_bounds__: as many blocks on a multiprocessor as leave a UnitWalk its registers.
-template <typename Unit, typename Index>
-inline constexpr int kMinBlocks = sizeof(Index) == 8          ? 2
-                                  : kUnitsPerThread<Unit> > 4 ? 3
-                                                              : 4;
-
-// The units of all items, laid end to end and shared out among a grid's warps.
-template <typename Index>
-struct UnitWalk {
-  Radix<Index> row_units;
-  int32_t wide;  // Whether a warp's share spans at most as many rows as it has lanes.
-  int32_t padding = 0;
-
-  // Calls `move(first, offsets)`, where `offsets[i]` is the place in the data of unit
-  // `first + i * kWarpSize`. `rows_of` is like RowLocator::locate.
-  template <int N, typename RowsOf, typename Move>
-  __device__ void for_each_share(Run run, Index units, RowsOf rows_of, Move move) const {
-    const Index lane = threadIdx.x % kWarpSize, width = run.size(row_units.size);
-    for (Index share = (thread_in_grid<Index>() - lane) * N; share < units;
-         share += threads_in_grid<Index>() * N) {
-      Index numbers[N], items[N], columns[N], offsets[N];
-#pragma unroll
-      for (int i = 0; i < N; ++i) numbers[i] = share + i * kWarpSize + lane;
-      row_units.divide(run, numbers, items, columns);
-      if (wide) {
-        locate_once(items, rows_of, offsets);
-      } else {
-        rows_of(items, offsets);
-      }
+      const IndexedAxis along = indexed_axis(run, axis);
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        if (offsets[i] != kNowhere<Index>) offsets[i] = offsets[i] * width + columns[i];
-      move(share + lane, offsets);
+        along.add(run, values[i], tuple_numbers[i] * depth + axis, rows[i]);
     }
   }
 
- private:
-  // Each of the warp's items is located by one lane, which hands its row to the others.
-  template <int N, typename RowsOf>
-  __device__ static void locate_once(const Index (&items)[N], RowsOf rows_of, Index (&rows)[N]) {
-    const Index first = __shfl_sync(kAllLanes, items[0], 0);
-    const Index last = __shfl_sync(kAllLanes, items[N - 1], kWarpSize - 1);
-    const Index mine[] = {first + threadIdx.x % kWarpSize};
-    Index row[] = {kNowhere<Index>};
-    if (mine[0] <= last) rows_of(mine, row);
+  // Separate loads would each request all the sectors of a warp's tuples.
+  template <int N>
+  __device__ void add_index_pairs(Run run, const longlong2* pairs, const Index (&tuple_numbers)[N],
+                                  Index (&rows)[N]) const {
+    constexpr int kBatch = N < 4 ? N : 4;  // More would take too many registers.
+#pragma unroll 1
+    for (int axis = 0; axis < depth; axis += 2) {
+      const IndexedAxis outer = indexed_axis(run, axis), inner = indexed_axis(run, axis + 1);
 #pragma unroll
-    for (int i = 0; i < N; ++i) rows[i] = __shfl_sync(kAllLanes, row[0], int(items[i] - first));
+      for (int first = 0; first < N; first += kBatch) {
+        longlong2 values[kBatch] = {};
+#pragma unroll
+        for (int i = first; i < first + kBatch; ++i)
+          if (rows[i] != kNowhere<Index>)
+            values[i - first] = __ldg(pairs + (tuple_numbers[i] * depth + axis) / 2);
+#pragma unroll
+        for (int i = first; i < first + kBatch; ++i) {
+          outer.add(run, values[i - first].x, tuple_numbers[i] * depth + axis, rows[i]);
+          inner.add(run, values[i - first].y, tuple_numbers[i] * depth + axis + 1, rows[i]);
+        }
+      }
+    }
   }
 };
 
@@ -250,7 +236,7 @@ struct RowLayout {
   Dim row_units;
   int64_t work;  // The most units to move, or tuples to check.
   bool narrow;   // Whether 32-bit offsets will do.
-  bool wide;     // As in UnitWalk.
+  bool wide;     // As in RowWalk.
 
   RowLayout(const IndexPlan& plan, std::initializer_list<DeviceRef> places,
             const Recorder& recorder)
@@ -260,7 +246,7 @@ struct RowLayout {
       : row_bytes(plan.row_elements * dtype_size(plan.type)),
         unit_bytes(unit),
         row_units(row_bytes / unit_bytes) {
-    constexpr int64_t kMinWideUnits = kUnitsPerThread<uint8_t>;
+    constexpr int64_t kMinWideUnits = 8;  // The most units that a thread of a RowWalk takes.
     const int64_t units = row_units.capacity();
     const int64_t indices = plan.tuples.capacity() * std::ssize(plan.indexed);
     work = std::max(plan.items.capacity() * units, indices > 0 ? plan.tuples.capacity() : 0);
@@ -268,11 +254,6 @@ struct RowLayout {
     narrow = is_narrow_span(std::max({work, data_span, indices}), recorder);
     wide = row_units.low >= kMinWideUnits &&
            row_bytes.low >= recorder.tuning("index_min_wide_row_bytes");
-  }
-
-  template <typename Index>
-  UnitWalk<Index> walk() const {
-    return {Radix<Index>(row_units), wide};
   }
 };
 

@@ -17,46 +17,52 @@ using AtomicInteger =
     std::conditional_t<std::is_signed_v<T>, std::make_signed_t<AtomicBits<T>>, AtomicBits<T>>;
 
 template <typename T>
-__device__ void reduce_atomically(ScatterReduction reduction, T* target, T update) {
-  auto* bits = reinterpret_cast<AtomicBits<T>*>(target);
-  if constexpr (std::is_integral_v<T>) {
-    auto* integer = reinterpret_cast<AtomicInteger<T>*>(target);
-    if (reduction == ScatterReduction::kAdd) atomicAdd(bits, AtomicBits<T>(update));
-    if (reduction == ScatterReduction::kMin) atomicMin(integer, AtomicInteger<T>(update));
-    if (reduction == ScatterReduction::kMax) atomicMax(integer, AtomicInteger<T>(update));
-  } else {
-    // An extreme only moves one way, so an update that a stale value beats is rightly dropped.
-    for (AtomicBits<T> seen = *static_cast<volatile AtomicBits<T>*>(bits);;) {
-      const auto wanted =
-          bits_as<AtomicBits<T>>(reduce_update(reduction, bits_as<T>(seen), update));
-      if (wanted == seen) return;
-      const AtomicBits<T> found = atomicCAS(bits, seen, wanted);
-      if (found == seen) return;
-      seen = found;
-    }
+__device__ void reduce_integer(ScatterReduction reduction, T* target, T update) {
+  auto* integer = reinterpret_cast<AtomicInteger<T>*>(target);
+  if (reduction == ScatterReduction::kAdd)
+    atomicAdd(reinterpret_cast<AtomicBits<T>*>(target), AtomicBits<T>(update));
+  if (reduction == ScatterReduction::kMin) atomicMin(integer, AtomicInteger<T>(update));
+  if (reduction == ScatterReduction::kMax) atomicMax(integer, AtomicInteger<T>(update));
+}
+
+// A compare-and-swap loop, from the bits that the target was `seen` to hold. An extreme only moves
+// one way, so an update that a stale value beats is rightly dropped.
+template <typename T>
+__device__ void reduce_float(ScatterReduction reduction, T* target, AtomicBits<T> seen, T update) {
+  for (;;) {
+    const auto wanted = bits_as<AtomicBits<T>>(reduce_update(reduction, bits_as<T>(seen), update));
+    if (wanted == seen) return;
+    const AtomicBits<T> found = atomicCAS(reinterpret_cast<AtomicBits<T>*>(target), seen, wanted);
+    if (found == seen) return;
+    seen = found;
   }
 }
 
 template <typename T, typename Index>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<T, Index>)
-    reduce_rows(Run run, RowLocator<Index> locator, UnitWalk<Index> walk,
-                ScatterReduction reduction, const void* indices, const T* __restrict__ updates,
-                T* output) {
+    reduce_rows(Run run, RowWalk<Index> walk, ScatterReduction reduction, const void* indices,
+                const T* __restrict__ updates, T* output) {
   constexpr int kUnits = kUnitsPerThread<T>;
-  const Index units = run.size(locator.items) * run.size(walk.row_units.size);
-  if (units == 0) return locator.check_indices(run, indices);
-  walk.template for_each_share<kUnits>(
-      run, units, [&](const auto& items, auto& rows) { locator.locate(run, indices, items, rows); },
-      [&](Index first, const Index(&offsets)[kUnits]) {
-        T values[kUnits];
+  walk.template for_each_share<T>(run, indices, [&](const UnitShare<T, Index>& share) {
+    // Load the updates together, and for floats their targets too.
+    T values[kUnits];
+    share.load_dense(updates, values);
+    AtomicBits<T> seen[kUnits] = {};
 #pragma unroll
-        for (int i = 0; i < kUnits; ++i)
-          values[i] = offsets[i] == kNowhere<Index> ? T{} : __ldg(updates + first + i * kWarpSize);
+    for (int i = 0; i < kUnits; ++i)
+      if (!std::is_integral_v<T> && share.has_place(i)) seen[i] = bits_as<AtomicBits<T>>(load_relaxed(output + share.offsets[i]));
+
+    // Apply each.
 #pragma unroll
-        for (int i = 0; i < kUnits; ++i)
-          if (offsets[i] != kNowhere<Index>)
-            reduce_atomically(reduction, output + offsets[i], values[i]);
-      });
+    for (int i = 0; i < kUnits; ++i) {
+      if (!share.has_place(i)) continue;
+      if constexpr (std::is_integral_v<T>) {
+        reduce_integer(reduction, output + share.offsets[i], values[i]);
+      } else {
+        reduce_float(reduction, output + share.offsets[i], seen[i], values[i]);
+      }
+    }
+  });
 }
 
 // Products and narrow types have no atomic of their own, and a hot row would starve a retry loop.
@@ -74,7 +80,7 @@ void scatter_by_atomics(const ScatterPlan& plan, ScatterBuffers buffers, Recorde
     with_index(layout.narrow, [&]<typename Index>() {
       recorder.launch("scatter_atomic", reduce_rows<T, Index>,
                       grid_for(layout.work, kUnitsPerThread<T>, recorder), recorder.run(),
-                      RowLocator<Index>(plan.rows, buffers.all_or_nothing), layout.walk<Index>(),
+                      RowWalk<Index>(RowLocator<Index>(plan.rows, buffers.all_or_nothing), layout),
                       plan.reduction, buffers.indices, buffers.updates, buffers.output);
     });
   });
@@ -126,6 +132,7 @@ void launch_scatter(const ScatterPlan& plan, const ScatterBuffers& buffers, Reco
                     : scatter_by_atomics(plan, buffers, recorder);
   if (replaces && suits_tiles(rows, buffers, recorder))
     return scatter_by_tiles(rows, buffers, recorder);
+  if (suits_sums(plan, buffers, recorder)) return scatter_by_sums(rows, buffers, recorder);
   if (suits_buckets(rows, recorder)) return scatter_by_buckets(plan, buffers, recorder);
   scatter_by_sorting(plan, buffers, recorder);
 }

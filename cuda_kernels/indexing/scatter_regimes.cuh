@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "cuda_kernels/indexing/row_locator.cuh"
+#include "cuda_kernels/indexing/row_walk.cuh"
 #include "cuda_kernels/indexing/scatter.h"
 #include "cuda_kernels/layout/bytes.h"
 
@@ -25,6 +25,10 @@ void scatter_by_sorting(const ScatterPlan& plan, const ScatterBuffers& buffers, 
 // scatter_bucketed.cu: likewise.
 bool suits_buckets(const IndexPlan& plan, const Recorder& recorder);
 void scatter_by_buckets(const ScatterPlan& plan, const ScatterBuffers& buffers, Recorder& recorder);
+
+// scatter_sums.cu: for the addition of floats.
+bool suits_sums(const ScatterPlan& plan, const ScatterBuffers& buffers, const Recorder& recorder);
+void scatter_by_sums(const IndexPlan& plan, const ScatterBuffers& buffers, Recorder& recorder);
 
 inline int bits_for(int64_t value) { return std::bit_width(static_cast<uint64_t>(value)); }
 

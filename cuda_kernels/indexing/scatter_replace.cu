@@ -7,27 +7,20 @@ namespace {
 // The gather of rows, reversed.
 template <typename Unit, typename Index>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<Unit, Index>)
-    write_rows(Run run, RowLocator<Index> locator, UnitWalk<Index> walk, const void* indices,
-               const Unit* __restrict__ updates, Unit* __restrict__ output) {
-  constexpr int kUnits = kUnitsPerThread<Unit>;
-  const Index units = run.size(locator.items) * run.size(walk.row_units.size);
-  if (units == 0) return locator.check_indices(run, indices);
-  walk.template for_each_share<kUnits>(
-      run, units, [&](const auto& items, auto& rows) { locator.locate(run, indices, items, rows); },
-      [&](Index first, const Index(&offsets)[kUnits]) {
-        Unit values[kUnits];
+    write_rows(Run run, RowWalk<Index> walk, const void* indices, const Unit* __restrict__ updates,
+               Unit* __restrict__ output) {
+  walk.template for_each_share<Unit>(run, indices, [&](const UnitShare<Unit, Index>& share) {
+    Unit values[kUnitsPerThread<Unit>];
+    share.load_dense(updates, values);
 #pragma unroll
-        for (int i = 0; i < kUnits; ++i)
-          values[i] =
-              offsets[i] == kNowhere<Index> ? Unit{} : __ldg(updates + first + i * kWarpSize);
-#pragma unroll
-        for (int i = 0; i < kUnits; ++i)
-          if (offsets[i] != kNowhere<Index>) output[offsets[i]] = values[i];
-      });
+    for (int i = 0; i < kUnitsPerThread<Unit>; ++i)
+      if (share.has_place(i)) output[share.offsets[i]] = values[i];
+  });
 }
 
 // Finds each row's last update through a table of (row + 1, item) words in zeroed scratch. It is
-// indexed by row where that is no larger, and is otherwise a hash table at most half full.
+// indexed by row where that is no larger, and is otherwise a hash table with linear probing, at
+// most half full. claim_rows writes it, only by atomics; write_winners then reads and clears it.
 struct Claims {
   using Word = unsigned long long;
 
@@ -54,6 +47,7 @@ template <typename Index>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
     claim_rows(Run run, RowLocator<Index> locator, Claims claims, SideCopy copy, const void* data,
                const void* indices, void* output, Claims::Word* table) {
+  // Each update claims its row, and the latest claim stays.
   const uint32_t slots = run.size(claims.slots);
   for_each_item(run, locator, indices, [&](Index item, Index row) {
     if (row != kNowhere<Index>) claims.claim(table, slots, row, item);
@@ -117,9 +111,10 @@ struct Tiling {
   Dim rows_per_slab;
   int64_t tile_rows;
   int64_t tiles_per_slab;
+  int64_t in_place;  // If so, a row with no update is left alone.
 
-  Tiling(const IndexPlan& plan, const Recorder& recorder)
-      : slabs(plan.slabs), items_per_slab(plan.items_per_slab), rows_per_slab(plan.rows_per_slab) {
+  Tiling(const IndexPlan& plan, const ScatterBuffers& buffers, const Recorder& recorder)
+      : slabs(plan.slabs), items_per_slab(plan.items_per_slab), rows_per_slab(plan.rows_per_slab), in_place(buffers.in_place()) {
     constexpr int64_t kMinTileBytes = 16 << 10;
     const int64_t rows = rows_per_slab.capacity();
     const int64_t bytes = rows * plan.row_elements.capacity() * dtype_size(plan.type);
@@ -138,13 +133,13 @@ struct Tiling {
 };
 
 // A block reads all of its slab's indices, keeps its tile's winners in shared memory, and then
-// writes the tile in order. `data` is null where the output is the data already.
+// writes the tile in order.
 template <typename Unit>
 __global__ void __launch_bounds__(kTileThreads)
     write_tiles(Run run, RowLocator<uint32_t> locator, Tiling tiling, Radix<uint32_t> row_units,
                 const Unit* __restrict__ data, const void* indices,
                 const Unit* __restrict__ updates, Unit* __restrict__ output) {
-  extern __shared__ uint32_t winners[];  // Item + 1, or 0 for none.
+  extern __shared__ uint32_t winners[];  // Item + 1, or 0 for none. Any thread raises any.
   const uint32_t slab = blockIdx.x / uint32_t(tiling.tiles_per_slab);
   const uint32_t skipped = blockIdx.x % uint32_t(tiling.tiles_per_slab) * tiling.tile_rows;
   const uint32_t length = run.size(tiling.rows_per_slab), count = run.size(tiling.items_per_slab);
@@ -175,7 +170,7 @@ __global__ void __launch_bounds__(kTileThreads)
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
       const uint32_t winner = at[i] < units ? winners[tile_rows[i]] : 0;
-      if (winner == 0 && data == nullptr) at[i] = units;
+      if (winner == 0 && tiling.in_place) at[i] = units;
       if (at[i] < units)
         values[i] = __ldg(winner != 0 ? updates + ((winner - 1) * width + columns[i])
                                       : data + (origin + at[i]));
@@ -195,7 +190,7 @@ void scatter_distinct(const IndexPlan& plan, ScatterBuffers buffers, Recorder& r
     with_index(layout.narrow, [&]<typename Index>() {
       recorder.launch("scatter_distinct", write_rows<Unit, Index>,
                       grid_for(layout.work, kUnitsPerThread<Unit>, recorder), recorder.run(),
-                      RowLocator<Index>(plan, buffers.all_or_nothing), layout.walk<Index>(),
+                      RowWalk<Index>(RowLocator<Index>(plan, buffers.all_or_nothing), layout),
                       buffers.indices, buffers.updates, buffers.output);
     });
   });
@@ -207,7 +202,7 @@ bool suits_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, const Rec
   // Tiles visit every row, which an update in place should not where few rows change.
   const int64_t ratio = recorder.tuning("scatter_tile_scan_ratio");
   if (buffers.in_place() && plan.data_rows.capacity() > ratio * plan.items.capacity()) return false;
-  const Tiling tiling(plan, recorder);
+  const Tiling tiling(plan, buffers, recorder);
   const int64_t scan = plan.items_per_slab.capacity();
   const bool is_one_wave = tiling.blocks() <= recorder.device().multiprocessors;
   if (is_one_wave && scan <= recorder.tuning("scatter_max_tile_scan")) return true;
@@ -217,14 +212,14 @@ bool suits_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, const Rec
 
 void scatter_by_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, Recorder& recorder) {
   const RowLayout layout(plan, {buffers.data, buffers.updates, buffers.output}, recorder);
-  const Tiling tiling(plan, recorder);
+  const Tiling tiling(plan, buffers, recorder);
   const Grid grid{tiling.blocks(), kTileThreads,
                   static_cast<int>(tiling.tile_rows * sizeof(uint32_t))};
   with_unit(layout.unit_bytes, [&]<typename Unit>() {
     recorder.launch("scatter_tiles", write_tiles<Unit>, grid, recorder.run(),
                     RowLocator<uint32_t>(plan, buffers.all_or_nothing), tiling,
                     Radix<uint32_t>(layout.row_units),
-                    buffers.in_place() ? DeviceRef{} : buffers.data, buffers.indices,
+                    buffers.data, buffers.indices,
                     buffers.updates, buffers.output);
   });
 }

@@ -175,56 +175,53 @@ __device__ __forceinline__ uint4 shuffle(uint4 v, int lane) {
 struct Window {
   uint4 low{};
   uint4 high{};
-  unsigned shift = 0;
+  unsigned shift = 0;      // In units.
   bool is_loaded = false;  // Otherwise the vector spans two rows, or touches the source's ends.
   bool borrows = false;    // Whether `high` is the neighbouring lane's `low`.
 };
 
-// Every lane calls this. The source holds at least the bytes in [begin, end).
+// A view's source as aligned vectors, numbered from the one that holds its `from`.
 template <typename Unit, typename Index>
-__device__ __forceinline__ Window load_window(const View<Unit, Index>& view, Index first,
-                                              uintptr_t begin, uintptr_t end, int neighbour) {
-  constexpr Index kUnits = kUnitsPerVector<Unit>;
-  Window window;
-  uintptr_t aligned = 0;
-  if (first < view.total) {
-    const Index row = view.row_of(first);
-    const Index column = first - row * view.length();
-    const Index lowest = view.inner.stride == 1 ? column : Index(0) - column - (kUnits - 1);
-    const auto address =
-        reinterpret_cast<uintptr_t>(view.from + Index(view.line(row).start + lowest));
-    window.shift = address % kVectorBytes;
-    aligned = address - window.shift;
-    window.is_loaded = column + kUnits <= view.length() && aligned >= begin &&
-                       aligned + (window.shift == 0 ? 1 : 2) * kVectorBytes <= end;
-  }
-  if (!window.is_loaded) aligned = 0;
-  window.borrows = __shfl_sync(kAllLanes, aligned, neighbour) == aligned + kVectorBytes;
-  if (window.is_loaded) {
-    const auto* const vectors = reinterpret_cast<const uint4*>(aligned);
-    window.low = __ldg(vectors);
-    if (window.shift != 0 && !window.borrows) window.high = __ldg(vectors + 1);
-  }
-  return window;
-}
-
-// The first byte that a view reaches, and the one after its last.
-template <typename Unit, typename Index>
-__device__ __forceinline__ void find_reach(const View<Unit, Index>& view, uintptr_t& begin,
-                                           uintptr_t& end) {
-  Index lowest = view.offset;
-  Index highest = view.offset;
+class AlignedSource {
+ public:
+  __device__ explicit AlignedSource(const View<Unit, Index>& view)
+      : skipped_(reinterpret_cast<uintptr_t>(view.from) % kVectorBytes / sizeof(Unit)),
+        vectors_(reinterpret_cast<const uint4*>(view.from - skipped_)) {
+    Index lowest = view.offset + skipped_, highest = lowest;
 #pragma unroll 1
-  for (int axis = 0; axis < view.rank; ++axis) {
-    const Axis<Index> along = view.axes[axis];
-    const Index walk = (along.extent.divisor - 1) * along.stride;
-    const bool backward = static_cast<std::make_signed_t<Index>>(along.stride) < 0;
-    lowest += backward ? walk : 0;
-    highest += backward ? 0 : walk;
+    for (int axis = 0; axis < view.rank; ++axis) {
+      const Axis<Index> along = view.axes[axis];
+      const Index walk = (along.extent.divisor - 1) * along.stride;
+      (static_cast<std::make_signed_t<Index>>(along.stride) < 0 ? lowest : highest) += walk;
+    }
+    begin_ = (lowest + kUnits - 1) / kUnits;
+    end_ = (highest + 1) / kUnits;
   }
-  begin = reinterpret_cast<uintptr_t>(view.from + lowest);
-  end = reinterpret_cast<uintptr_t>(view.from + highest + 1);
-}
+
+  // For the result's vector that starts at `first`. Every lane calls this.
+  __device__ Window load(const View<Unit, Index>& view, Index first, int neighbour) const {
+    const Index row = view.row_of(first), column = first - row * view.length();
+    const Index lowest = view.inner.stride == 1 ? column : Index(0) - column - (kUnits - 1);
+    const Index unit = view.line(row).start + lowest + skipped_, vector = unit / kUnits;
+    Window window;
+    window.shift = unit % kUnits;
+    window.is_loaded = first < view.total && column + kUnits <= view.length() && vector >= begin_ &&
+                       (unit + kUnits - 1) / kUnits < end_;
+    window.borrows =
+        __shfl_sync(kAllLanes, window.is_loaded ? vector : 0, neighbour) == vector + 1;
+    if (window.is_loaded) window.low = __ldg(vectors_ + vector);
+    if (window.is_loaded && window.shift != 0 && !window.borrows)
+      window.high = __ldg(vectors_ + vector + 1);
+    return window;
+  }
+
+ private:
+  static constexpr Index kUnits = kUnitsPerVector<Unit>;
+
+  Index skipped_;  // Units before `from`.
+  const uint4* vectors_;
+  Index begin_, end_;  // The vectors that lie wholly within the view's reach.
+};
 
 constexpr int kShiftedVectors = 4;
 
@@ -239,9 +236,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
   const auto view = resolve(run, argument, more_axes, from);
   const bool forward = view.inner.stride == 1;
   const int neighbour = (threadIdx.x + (forward ? 1 : kWarpSize - 1)) % kWarpSize;
-  uintptr_t begin = 0;
-  uintptr_t end = 0;
-  find_reach(view, begin, end);
+  const AlignedSource source(view);
 
   for (Index tile = blockIdx.x * kTile; tile < view.total; tile += gridDim.x * kTile) {
     const Index mine = tile + threadIdx.x * kUnitsPerVector<Unit>;
@@ -249,7 +244,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
     Window windows[kShiftedVectors];
 #pragma unroll
     for (int i = 0; i < kShiftedVectors; ++i)
-      windows[i] = load_window(view, mine + i * kStep, begin, end, neighbour);
+      windows[i] = source.load(view, mine + i * kStep, neighbour);
 
     // Shift them into place, or else read the vector unit by unit.
 #pragma unroll
@@ -259,7 +254,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
       const uint4 borrowed = shuffle(window.low, neighbour);
       if (window.is_loaded) {
         const uint4 bytes =
-            funnel_shift(window.low, window.borrows ? borrowed : window.high, window.shift);
+            funnel_shift(window.low, window.borrows ? borrowed : window.high, window.shift * sizeof(Unit));
         *reinterpret_cast<uint4*>(to + first) = forward ? bytes : reverse_units<Unit>(bytes);
       } else if (first < view.total) {
         write_vector(read_vector(view, first, view.total), to, first, view.total);

@@ -125,6 +125,50 @@ __global__ void __launch_bounds__(kThreads, 3)
   }
 }
 
+// The same for a row that is aligned and made of whole packs. Positions from `end` on are outside.
+template <typename T>
+struct WholePacks {
+  const T* x;
+  T* y;
+  uint32_t end;
+
+  template <int kCount>
+  __device__ void load(uint32_t first, int step, Pack<T> (&packs)[kCount]) const {
+    Pack<T> nothing = {};
+#pragma unroll
+    for (int i = 0; i < Pack<T>::kSize; ++i) nothing.set(i, T(empty_sum<ScanSum<T>>()));
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, first += step)
+      packs[i] =
+          first < end ? bits_as<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(x + first))) : nothing;
+  }
+
+  template <int kCount>
+  __device__ void store(uint32_t first, int step, const Pack<T> (&packs)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, first += step)
+      if (first < end) *reinterpret_cast<uint4*>(y + first) = bits_as<uint4>(packs[i]);
+  }
+};
+
+struct PlainRows {
+  int64_t count;
+  uint32_t length;
+  int32_t threads;
+};
+
+// The usual case of cumsum_rows, with the same bits in half the instructions: an inclusive, forward
+// scan of known, aligned rows that have a warp or more each.
+template <typename T>
+__global__ void __launch_bounds__(kThreads, 3)
+    cumsum_plain_rows(PlainRows rows, const T* __restrict__ x, T* __restrict__ y) {
+  const LineGroup group{::max(rows.threads, kWarpSize)};  // This tells the compiler so.
+  const int64_t row = int64_t{blockIdx.x} * group.per_block() + group.index();
+  scan_row<T>({group, rows.length, /*exclusive=*/false, /*reverse=*/false},
+              WholePacks<T>{x + row * rows.length, y + row * rows.length,
+                            row < rows.count ? rows.length : 0});
+}
+
 // One element in the place of a Pack.
 template <typename T>
 struct Single {
@@ -307,9 +351,23 @@ void launch_columns(const Scan& scan, DeviceRef x, DeviceRef y, Recorder& record
 }
 
 template <typename T>
+bool has_plain_rows(const Scan& scan, const Recorder& recorder) {
+  const AxisSplit& rows = scan.lines;
+  return scan.is_aligned && !scan.exclusive && !scan.reverse && scan.layout.threads >= kWarpSize &&
+         rows.outer.is_known() && rows.length.is_known() &&
+         rows.length.value() % Pack<T>::kSize == 0 &&
+         recorder.fits_32_bits(std::max(rows.outer.value(), rows.length.value()));
+}
+
+template <typename T>
 void launch(const Scan& scan, DeviceRef x, DeviceRef y, Recorder& recorder) {
   const LineLayout& layout = scan.layout;
-  if (layout.has_whole_rows()) {
+  if (layout.has_whole_rows() && has_plain_rows<T>(scan, recorder)) {
+    const PlainRows rows{scan.lines.outer.value(), static_cast<uint32_t>(scan.lines.length.value()),
+                         layout.threads};
+    recorder.launch("cumsum_rows", cumsum_plain_rows<T>,
+                    {bundle_capacity(scan.lines, layout), kThreads}, rows, x, y);
+  } else if (layout.has_whole_rows()) {
     recorder.launch("cumsum_rows", cumsum_rows<T>, line_grid(scan.lines, layout), scan, x, y,
                     recorder.run());
   } else if (layout.stride == 1) {

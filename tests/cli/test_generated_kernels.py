@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import BIN, HAS_CUDA, execute, read_outputs, winnow, write_data, write_model
+from documented import snippets
+from programs import BIN, HAS_CUDA, ROOT, execute, read_outputs, winnow, write_data, write_model
 
 pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="built without CUDA")
 
@@ -71,6 +72,23 @@ def test_the_source_is_written_out_even_with_no_gpu(command, tmp_path):
     (source,) = (tmp_path / "run").iterdir()
     assert "winnow_fused" in source.read_text()
     assert (tmp_path / "plan" / source.name).read_text() == source.read_text()
+
+
+def test_the_worked_example_is_what_the_generator_writes(tmp_path):
+    def tokens(source):
+        return re.findall(r"\w+|\S", re.sub(r"//.*", "", source))
+
+    (graph,), (documented,) = snippets("fusion.md", "onnxtxt"), snippets("fusion.md", "cpp")
+    options = ["--device", "cuda", "--dump-kernels", tmp_path / "kernels"]
+    assert winnow("plan", write_model(tmp_path, graph), *options).returncode == 0
+    (dumped,) = (tmp_path / "kernels").iterdir()
+    kernel = re.search(r'extern "C".*?^}', dumped.read_text(), re.DOTALL | re.MULTILINE)[0]
+
+    header = (ROOT / "core/scalar_ops.h").read_text()
+    members = re.search(r"enum class ScalarOp.*?{(.*?)};", header, re.DOTALL)[1]
+    names = [name for name in tokens(members) if name != ","]
+    kernel = re.sub(r"ScalarOp\((\d+)\)", lambda op: f"ScalarOp::{names[int(op[1])]}", kernel)
+    assert tokens(kernel) == tokens(documented)
 
 
 def mapped_file(pattern):

@@ -1,8 +1,8 @@
-// Lets a test call a launcher with no session.
+// For tests that call a launcher with no session.
 #pragma once
 
 #include <cstring>
-#include <list>
+#include <deque>
 
 #include "cuda_kernels/launch.h"
 #include "tests/cuda_kernels/device_array.h"
@@ -12,18 +12,20 @@ namespace winnow::test {
 // Launches each record at once. Buffers are numbered as they are given, and sizes must be known.
 class DirectRecorder final : public Recorder {
  public:
-  explicit DirectRecorder(std::vector<uint8_t*> buffers) : buffers_(std::move(buffers)) {}
+  explicit DirectRecorder(std::vector<void*> buffers)
+      : buffers_(std::move(buffers)), run_state_(adopt(state_.get())) {}
 
   const DeviceTraits& device() const override { return device_; }
-  int64_t tuning(std::string_view /*name*/) const override { return 2; }  // So that blocks loop.
-  RunRef run() override { return {}; }
+  int64_t tuning(std::string_view) const override { return 2; }  // So that the blocks loop.
+  RunRef run() override { return {run_state_}; }
   DeviceRef scratch(int64_t bytes) override { return zeroed_scratch(bytes); }
   DeviceRef zeroed_scratch(int64_t bytes) override {
-    buffers_.push_back(scratch_.emplace_back(bytes).get());
-    return {static_cast<int32_t>(buffers_.size() - 1)};
+    return adopt(scratch_.emplace_back(bytes).get());
   }
-  DeviceRef constant(const void* /*data*/, int64_t /*bytes*/) override { return {}; }
-  void fusable(const Fusable& /*form*/, const std::function<void()>& record) override { record(); }
+  DeviceRef constant(const void*, int64_t) override { return {}; }
+  void fusable(const Fusable&, const std::function<void()>& record) override { record(); }
+
+  bool has_failed() const { return state_.read()[0].fault_rank != 0; }
 
   template <typename T>
   std::vector<T> read(DeviceRef ref, std::size_t count) const {
@@ -33,14 +35,9 @@ class DirectRecorder final : public Recorder {
     return values;
   }
 
- private:
-  const uint8_t* address_of(DeviceRef ref) const {
-    return ref ? buffers_[ref.buffer] + ref.offset : nullptr;
-  }
-
   void add(Launch&& launch) override {
     for (const Launch::Use& use : launch.uses) {
-      const uint8_t* address = address_of(use.ref);
+      const void* address = address_of(use.ref);
       std::memcpy(&launch.arguments[use.argument_offset], static_cast<const void*>(&address),
                   sizeof(address));
     }
@@ -52,9 +49,22 @@ class DirectRecorder final : public Recorder {
                launch.name);
   }
 
+ private:
+  const void* address_of(DeviceRef ref) const {
+    return ref ? static_cast<std::byte*>(buffers_[ref.buffer]) + ref.offset : nullptr;
+  }
+
+  DeviceRef adopt(void* memory) {
+    buffers_.push_back(memory);
+    return {static_cast<int32_t>(buffers_.size() - 1)};
+  }
+
   DeviceTraits device_;
-  std::vector<uint8_t*> buffers_;
-  std::list<DeviceArray<uint8_t>> scratch_;
+  std::vector<void*> buffers_;
+  std::deque<DeviceArray<std::byte>> scratch_;
+  DeviceArray<RunReport> report_{1};
+  DeviceArray<RunState> state_{std::vector{RunState{.report = report_.get()}}};
+  DeviceRef run_state_;
 };
 
 }  // namespace winnow::test

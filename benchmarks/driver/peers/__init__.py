@@ -13,6 +13,7 @@ _PEERS = {
     "torch-exact": ("pytorch", "Exact"),
     "torch.compile": ("vision", "CompiledTails"),
     "torchvision": ("vision", "Torchvision"),
+    "flashinfer": ("flash", "FlashInfer"),
     "cupy": ("arrays", "CuPy"),
     "jax": ("xla", "Jax"),
     "cub": ("cub", "Cub"),

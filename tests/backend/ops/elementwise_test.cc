@@ -289,8 +289,26 @@ TEST(Compare, TakesAColumnAgainstARowSixteenResultsAtATime) {
   expect_outer(true, "Less", draw(kInt64, {3001, 1}, {23}));
   expect_outer(false, "Less", draw(kInt64, {3, 1}, {1024}));  // Too few rows for such a team.
   expect_outer(true, "Less", draw(kInt64, {4, 1}, {1024}));
+  expect_outer(true, "Less", draw(kInt64, {9, 1}, {4099}));
+  expect_outer(true, "Less", draw(kInt32, {1, 1040}, {300, 1}));
   expect_outer(false, "Less", draw(kInt16, {300, 1}, {16}));
   expect_outer(false, "Less", draw(kInt64, {300, 1}, {300, 16}));
+}
+
+TEST(Elementwise, CombinesAMatrixWithFourRowsAtATime) {
+  const auto expect_planes = [](bool planes, Op op, DType type, const Extents& a, const Extents& b) {
+    SCOPED_TRACE(op.name + to_string(a) + to_string(b));
+    op.tuning["elementwise_min_threads"] = 256;
+    const std::vector inputs = {random_bits(type, a), random_bits(type, b, 2)};
+    EXPECT_EQ(launches_of(op, inputs).has("elementwise_planes"), planes);
+    EXPECT_TRUE(devices_agree(op, inputs));
+  };
+  expect_planes(true, {"And"}, kBool, {4, 1, 1, 128}, {1, 1, 128, 128});
+  expect_planes(true, {"Sub"}, kFloat16, {1, 701, 24}, {4, 1, 24});
+  expect_planes(true, {"Sub"}, kFloat32, {5, 1, 132}, {401, 132});
+  expect_planes(false, {"Sub"}, kFloat32, {3, 1, 132}, {101, 132});
+  expect_planes(false, {"Sub"}, kFloat32, {4, 1, 130}, {101, 130});
+  expect_planes(false, {.name = "Sub", .misaligned = {1}}, kFloat32, {4, 1, 132}, {101, 132});
 }
 
 TEST(Elementwise, BroadcastsEverySizeOfElementFromAnyAlignment) {

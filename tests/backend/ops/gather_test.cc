@@ -51,11 +51,7 @@ TEST(GatherElements, TakesIndicesSmallerThanTheData) {
 
 TEST(Gather, ChoosesItsKernelByRowBytes) {
   const std::pair<int64_t, const char*> regimes[] = {
-      {1, "gather_packed"},      {6, "gather_packed"},      {8, "gather_packed"},
-      {12, "gather_packed"},     {15, "gather_packed"},     {16, "gather_rows"},
-      {18, "gather_rows"},       {496, "gather_rows"},      {511, "gather_rows"},
-      {512, "gather_wide_rows"}, {513, "gather_wide_rows"}, {520, "gather_wide_rows"},
-      {9008, "gather_wide_rows"}};
+{1, "gather_rows"}, {6, "gather_rows"}, {8, "gather_rows"}, {15, "gather_rows"}, {16, "gather_rows"}, {18, "gather_rows"}, {127, "gather_rows"}, {128, "gather_wide_rows"}, {129, "gather_wide_rows"}, {136, "gather_wide_rows"}, {144, "gather_wide_rows"}, {513, "gather_wide_rows"}, {9008, "gather_wide_rows"}};
   for (const auto& [bytes, kernel] : regimes)
     expect_regime(
         kernel, {"Gather", "axis = 1"},
@@ -65,22 +61,36 @@ TEST(Gather, ChoosesItsKernelByRowBytes) {
 TEST(GatherND, SharesGathersKernels) {
   const Tensor tuples = indices_below(4, {3, 41, 2});
   const Op op{"GatherND", "batch_dims = 1"};
-  expect_regime("gather_packed", op, {random_bits(kInt16, {3, 4, 5}), tuples});
+  expect_regime("gather_rows", op, {random_bits(kInt16, {3, 4, 5}), tuples});
   expect_regime("gather_rows", op, {random_bits(kComplex128, {3, 4, 5}), tuples});
   expect_regime("gather_wide_rows", op, {random_bits(kFloat32, {3, 4, 5, 132}), tuples});
+}
+
+TEST(GatherND, ReadsTuplesOfAnyDepthFromAnyAlignment) {
+  const Tensor data = random_bits(kFloat32, {4, 4, 4, 4});
+  for (const int64_t depth : {2, 3, 4}) {
+    for (const Op& op : {Op{"GatherND"}, Op{.name = "GatherND", .misaligned = {1}}}) {
+      Tensor tuples = indices_below(4, {300, depth});
+      EXPECT_TRUE(devices_agree(op, {data, tuples})) << depth;
+      tuples.mutable_values<int64_t>()[200 * depth + 1] = 4;
+      tuples.mutable_values<int64_t>()[201 * depth] = -5;
+      EXPECT_TRUE(fails_with(op, {data, tuples},
+                             "index 4 at position " + std::to_string(200 * depth + 1)));
+    }
+  }
 }
 
 TEST(Gather, StagesShortLinesThatArePickedOften) {
   const Op op{
       .name = "Gather", .attributes = "axis = 1", .tuning = {{"gather_min_staged_blocks", 3}}};
   const Tensor data = random_bits(kFloat32, {3, 700});
-  expect_regime("gather_packed", op, {data, indices_below(700, {2047})});
+  expect_regime("gather_rows", op, {data, indices_below(700, {2047})});
   expect_regime("gather_staged", op, {data, indices_below(700, {2048})});
   Op elements = op;
   elements.name = "GatherElements";
   expect_regime("gather_staged", elements, {data, indices_below(700, {3, 4500})});
   elements.tuning["gather_max_staged_bytes"] = 2799;
-  expect_regime("gather_packed", elements, {data, indices_below(700, {3, 4500})});
+  expect_regime("gather_rows", elements, {data, indices_below(700, {3, 4500})});
 }
 
 TEST(Gather, StagesSeveralLinesThatShareTheirIndices) {
@@ -92,7 +102,7 @@ TEST(Gather, StagesSeveralLinesThatShareTheirIndices) {
       expect_regime("gather_staged", op,
                     {random_bits(type, {23, length}), indices_below(length, {70})});
   const Tensor data = random_bits(kFloat32, {23, 100});
-  expect_regime("gather_packed", op, {data, indices_below(100, {24})});
+  expect_regime("gather_rows", op, {data, indices_below(100, {24})});
   expect_regime("gather_staged", op, {data, indices_below(100, {25})});
   EXPECT_TRUE(
       fails_with(op, {random_bits(kFloat32, {23, 4}), list({0, 4, 5})}, "index 4 at position 1"));
@@ -121,7 +131,7 @@ TEST(Gather, MatchesTheReferenceWhereTheCpuPrefetches) {
 TEST(Gather, IsAViewOfKnownConsecutiveRows) {
   const Op op{.name = "Gather", .constants = {1}};
   for (const Tensor& indices : {scalar(-1), list({1, 2})}) {
-    EXPECT_FALSE(launches_of(op, {kGrid, indices}).has("gather_packed"));
+    EXPECT_FALSE(launches_of(op, {kGrid, indices}).has("gather_rows"));
     EXPECT_TRUE(devices_agree(op, {kGrid, indices}));
   }
   EXPECT_TRUE(gives(op, {kGrid, list({-1, 0})}, {floats({2, 2}, {5, 6, 1, 2})}));

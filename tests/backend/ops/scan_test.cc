@@ -148,6 +148,22 @@ TEST(CumSum, GpuBitsDoNotDependOnAlignment) {
   }
 }
 
+// Aligned rows of whole vectors have a kernel of their own.
+TEST(CumSum, PlainRowsGiveTheBitsOfAnyOthers) {
+  WINNOW_REQUIRE_GPU();
+  for (const DType type : {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kInt64}) {
+    for (const Extents& extents : {Extents{9, 1000}, Extents{2, 8200}}) {
+      Op op = cumsum(0, 0, {{"cumsum_many_rows", 2}});
+      EXPECT_TRUE(devices_agree(op, {small_wholes(type, extents), scalar(1)}));
+      if (!is_floating(type)) continue;
+      const std::vector<Tensor> inputs = {random_real(type, extents, -1, 1), scalar(1)};
+      const Tensor plain = run(Target::kCuda, op, inputs)[0];
+      op.misaligned = {0};
+      EXPECT_TRUE(same(run(Target::kCuda, op, inputs)[0], plain)) << dtype_name(type);
+    }
+  }
+}
+
 TEST(CumSum, CpuBitsDoNotDependOnWhetherThreadsShareARow) {
   constexpr int64_t kLength = 70001;
   const Tensor rows = random_real(DType::kFloat32, {4, kLength}, -1, 1);

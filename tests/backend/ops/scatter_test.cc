@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/gpusim/counters.h"
@@ -16,7 +17,9 @@ using Tuning = std::map<std::string, int64_t>;
 
 const Tuning kNoOwners = {{"scatter_max_owned_updates", 0},
                           {"scatter_max_owned_ordered_updates", 0}};
-const Tuning kOnlySorting = {{"scatter_max_owned_updates", 0},
+const Tuning kNoOwnersOrSums = {{"scatter_max_owned_updates", 0},
+                          {"scatter_max_owned_ordered_updates", 0}, {"scatter_max_summed_bytes", 0}};
+const Tuning kOnlySorting = {{"scatter_max_summed_bytes", 0},{"scatter_max_owned_updates", 0},
                              {"scatter_max_owned_ordered_updates", 0},
                              {"scatter_max_bucketed_updates", 0}};
 const Tuning kNoOwnersOrTiles = {
@@ -155,11 +158,44 @@ TEST(ScatterND, AddsInOrderToHotAndColdRows) {
   for (const int64_t count : {3072, 3073, 10000})
     for (const int64_t reach : {1, 70, 35000}) {
       const std::vector inputs = row_updates(kFloat32, 2 * reach, 1, count, reach);
-      expect_regime("scatter_buckets", scatter_nd("add", kNoOwners), inputs);
-      expect_regime("scatter_fold", scatter_nd("add", kOnlySorting), inputs);
+      // In place, a few updates to many rows are not worth a pass over them all.
+      const bool is_sparse = 2 * reach > 16 * count;
+      expect_regime(is_sparse ? "scatter_buckets" : "scatter_sums", scatter_nd("add", kNoOwners), inputs);
+      expect_regime("scatter_buckets", scatter_nd("add", kNoOwnersOrSums), inputs);
+      expect_regime("scatter_segmented_reduce", scatter_nd("add", kOnlySorting), inputs);
     }
-  expect_regime("scatter_fold", scatter_nd("add", kNoOwners),
+  expect_regime("scatter_segmented_reduce", scatter_nd("add", kNoOwners),
                 row_updates(kFloat32, 300, 68, 4000, 150));
+}
+
+TEST(ScatterND, SumsNarrowRowsOnChip) {
+  Op op = scatter_nd("add", kNoOwners);
+  for (const DType type : {kFloat16, kBFloat16, kFloat32}) {
+    expect_regime("scatter_sums", op, row_updates(type, 1001, 3, 2000, 500));
+    // A NaN that no update reaches keeps its bits.
+    expect_regime("scatter_sums", op,
+                  {random_edges(type, {600}, 1), random_whole(kInt64, {400, 1}, 0, 599),
+                   random_edges(type, {400}, 2)});
+  }
+
+  // Sorted targets give a bucket long pieces of a few tiles, and nothing of the rest.
+  std::vector inputs = row_updates(kFloat32, 20, 1, 20000, 10);
+  std::ranges::sort(inputs[1].mutable_values<int64_t>());
+  expect_regime("scatter_sums", op, inputs);
+
+  // The buckets grow in number until their shares fit.
+  op.tuning["scatter_max_summed_bytes"] = 64;
+  expect_regime("scatter_sums", op, row_updates(kFloat32, 500, 1, 900, 250));
+  EXPECT_TRUE(launches_of(op, row_updates(kFloat32, 255 * 16, 1, 900, 1)).has("scatter_sums"));
+  EXPECT_FALSE(launches_of(op, row_updates(kFloat32, 255 * 16 + 1, 1, 900, 1)).has("scatter_sums"));
+}
+
+// A bucket's block takes 512 tiles at a time. It is slow on gpusim, so it runs only with
+// --gtest_also_run_disabled_tests.
+TEST(ScatterND, DISABLED_AddsMillionsOfUpdatesInOrder) {
+  const std::vector inputs = row_updates(kFloat32, 100000, 1, 513 * 4096 + 5, 50000);
+  EXPECT_EQ(launches_of(scatter_nd("add"), inputs).names.back(), "scatter_sums");
+  EXPECT_TRUE(devices_agree(scatter_nd("add"), inputs));
 }
 
 TEST(ScatterND, LetsTheLastUpdateWinInEveryRegime) {
@@ -222,6 +258,7 @@ std::vector<Op> one_op_per_regime() {
           scatter_nd("none", kNoOwnersOrTiles),
           scatter_nd("max", kNoOwners),
           scatter_nd("add", kNoOwners),
+          scatter_nd("add", kNoOwnersOrSums),
           scatter_nd("add", kOnlySorting)};
 }
 

@@ -83,8 +83,10 @@ TEST(ScatterState, ABadIndexChangesNothingInAnyRegime) {
   expect("none", many, 200, 2);   // Tiles.
   expect("none", many, 9000, 2);  // Claims.
   expect("max", many, 200, 2);    // Atomics.
-  expect("add", many, 200, 3);    // Buckets.
+  expect("add", many, 200, 3);    // Sums.
   Tuning sorting = many;
+  sorting["scatter_max_summed_bytes"] = 0;
+  expect("add", sorting, 200, 3);  // Buckets.
   sorting["scatter_max_bucketed_updates"] = 0;
   expect("add", sorting, 200, 4);
   expect_all_or_nothing({.name = "ScatterElements", .attributes = "axis = 1", .tuning = many},

@@ -53,7 +53,7 @@ struct AnyReduction {
 };
 
 // Names one of the above, or a plain copy. One kernel holds them all, to spare compile time.
-struct FoldKind {
+struct Combiner {
   ScatterReduction reduction;
   int32_t unit_bytes;
   DType type;  // Unsigned, for any integer.
@@ -62,7 +62,7 @@ struct FoldKind {
 };
 
 // `widest` is the widest unit that the rows allow.
-FoldKind fold_kind(const ScatterPlan& plan, int widest);
+Combiner combiner_for(const ScatterPlan& plan, int widest);
 
 // A walk over a table of tasks, `columns` wide, that `workers` share. It divides only to start.
 struct TaskCursor {
@@ -87,11 +87,11 @@ struct TaskCursor {
 };
 
 // The bytes of each row that some threads work on, and this thread's place among them.
-struct FoldShare {
+struct RowStrip {
   const uint8_t* updates;
   uint8_t* output;
   uint64_t row_bytes;
-  uint64_t band_bytes;
+  uint64_t strip_bytes;
   uint32_t thread;
   uint32_t threads;
 
@@ -105,22 +105,22 @@ struct FoldShare {
   }
 };
 
-// Threads take the runs that start in a segment of places. Every `spacing`th place is a mark, and
-// a run that covers two marks is long: one thread would take longer over it than the others take
+// Threads take the segments that start in a chunk of places. Every `spacing`th place is a mark, and
+// a segment that covers two marks is long: one thread would take longer over it than the others take
 // over all their work, so a warp takes it.
-struct FoldSchedule {
+struct SegmentSchedule {
   static constexpr uint32_t kMinSpacing = 16, kMaxSpacing = 1 << 20;
 
-  uint32_t segment;
-  uint32_t spacing;  // A power of two, and no less than `segment`.
+  uint32_t chunk;
+  uint32_t spacing;  // A power of two, and no less than `chunk`.
   TaskCursor thread_tasks;
   TaskCursor warp_tasks;
 
-  __device__ FoldSchedule(uint32_t count, uint64_t columns, const FoldShare& share)
-      : thread_tasks(share.thread, share.threads, columns),
-        warp_tasks(share.thread / kWarpSize, share.threads / kWarpSize, columns) {
-    const uint32_t per_thread = ::min(count * columns / share.threads, uint64_t{kMaxSpacing});
-    segment = ::max(1u, ::min(per_thread / 2, kMinSpacing));
+  __device__ SegmentSchedule(uint32_t count, uint64_t columns, const RowStrip& strip)
+      : thread_tasks(strip.thread, strip.threads, columns),
+        warp_tasks(strip.thread / kWarpSize, strip.threads / kWarpSize, columns) {
+    const uint32_t per_thread = ::min(count * columns / strip.threads, uint64_t{kMaxSpacing});
+    chunk = ::max(1u, ::min(per_thread / 2, kMinSpacing));
     spacing = 1u << (31 - __clz(::max(per_thread, kMinSpacing)));
   }
 };
@@ -137,7 +137,7 @@ __device__ Unit unit_of_lane(const Unit& mine, int lane) {
 }
 
 // `Sorted` has a `count`, and for each place a `row` and an `item`. Past the end, and for a bad
-// index, the row is kNoRow. A run is all the places that have one row.
+// index, the row is kNoRow. A segment is all the places that have one row.
 inline constexpr uint64_t kNoRow = kNowhere<uint64_t>;
 
 // A `Sorted` of (row, item) words in shared memory.
@@ -156,57 +156,57 @@ struct PackedUpdates {
   }
 };
 
-template <typename Sorted, typename Fold>
-class RunFolder {
+template <typename Sorted, typename Combine>
+class SegmentedReduce {
  public:
-  __device__ RunFolder(Sorted sorted, FoldShare share, Fold fold, const FoldSchedule& schedule)
+  __device__ SegmentedReduce(Sorted sorted, RowStrip strip, Combine combine, const SegmentSchedule& schedule)
       : sorted_(sorted),
-        share_(share),
-        fold_(fold),
-        segment_(schedule.segment),
+        strip_(strip),
+        combine_(combine),
+        chunk_(schedule.chunk),
         spacing_(schedule.spacing) {}
 
-  __device__ __forceinline__ void fold_all(TaskCursor thread_tasks, TaskCursor warp_tasks) const {
-    for (; thread_tasks.line * segment_ < sorted_.count; thread_tasks.advance())
-      fold_short_runs(thread_tasks.line * segment_, thread_tasks.column);
+  __device__ __forceinline__ void reduce_all(TaskCursor thread_tasks, TaskCursor warp_tasks) const {
+    for (; thread_tasks.line * chunk_ < sorted_.count; thread_tasks.advance())
+      reduce_short_segments(thread_tasks.line * chunk_, thread_tasks.column);
     for (; (warp_tasks.line + 1) * spacing_ < sorted_.count; warp_tasks.advance())
-      fold_long_run(warp_tasks.line * spacing_, warp_tasks.column);
+      reduce_long_segment(warp_tasks.line * spacing_, warp_tasks.column);
   }
 
  private:
-  using Unit = typename Fold::Unit;
-  static constexpr int kBatch = Fold::kBatch;
+  using Unit = typename Combine::Unit;
+  static constexpr int kBatch = Combine::kBatch;
 
   __device__ bool is_long(uint32_t start, uint64_t row) const {
     return sorted_.row(((start + spacing_ - 1) & -spacing_) + spacing_) == row;
   }
 
-  // For one thread: the runs that start in a segment, wherever they end.
-  __device__ __forceinline__ void fold_short_runs(uint32_t place, uint64_t column) const {
-    const uint32_t end = place + segment_;
+  // For one thread: the segments that start in a chunk, wherever they end.
+  __device__ __forceinline__ void reduce_short_segments(uint32_t place, uint64_t column) const {
+    const uint32_t end = place + chunk_;
     if (place > 0) {
       const uint64_t earlier = sorted_.row(place - 1);
       while (place < end && sorted_.row(place) == earlier) ++place;
     }
     while (place < end) {
       const uint64_t row = sorted_.row(place);
-      if (row == kNoRow || is_long(place, row)) return;  // Either outlasts the segment.
-      Unit& target = share_.held<Unit>(row, column);
+      if (row == kNoRow || is_long(place, row)) return;  // Either outlasts the chunk.
+      Unit& target = strip_.held<Unit>(row, column);
       Unit value = target;
       for (int taken = kBatch; taken == kBatch; place += taken) {
         Unit updates[kBatch];
         taken = load_batch(place, 1, row, column, updates);
 #pragma unroll
         for (int i = 0; i < kBatch; ++i)
-          if (i < taken) value = fold_(value, updates[i]);
+          if (i < taken) value = combine_(value, updates[i]);
       }
-      target = fold_.finish(value);
+      target = combine_.finish(value);
     }
   }
 
-  // For one warp: the long run, if any, whose first mark is `mark`. The lanes load updates side by
+  // For one warp: the long segment, if any, whose first mark is `mark`. The lanes load updates side by
   // side and then all follow the chain, so that it waits on arithmetic and seldom on memory.
-  __device__ __forceinline__ void fold_long_run(uint32_t mark, uint64_t column) const {
+  __device__ __forceinline__ void reduce_long_segment(uint32_t mark, uint64_t column) const {
     const uint64_t row = sorted_.row(mark), after = sorted_.row(mark + spacing_);
     const uint64_t before = mark > 0 ? sorted_.row(mark - spacing_) : kNoRow;
     if (row == kNoRow || after != row || before == row) return;
@@ -215,7 +215,7 @@ class RunFolder {
       if (sorted_.row(place - step) == row) place -= step;
 
     const uint32_t lane = threadIdx.x % kWarpSize;
-    Unit& target = share_.held<Unit>(row, column);
+    Unit& target = strip_.held<Unit>(row, column);
     Unit value = target;
     Unit updates[kBatch];
     int taken = load_batch(place + lane, kWarpSize, row, column, updates);
@@ -227,9 +227,9 @@ class RunFolder {
 #pragma unroll 1
       for (int done = 0; done < kBatch; ++done) {
         const int lanes = __popc(__ballot_sync(kAllLanes, done < taken));
-#pragma unroll Fold::kChainUnroll
+#pragma unroll Combine::kChainUnroll
         for (int from = 0; from < lanes; ++from)
-          value = fold_(value, unit_of_lane(updates[0], from));
+          value = combine_(value, unit_of_lane(updates[0], from));
 #pragma unroll
         for (int i = 1; i < kBatch; ++i) updates[i - 1] = updates[i];
       }
@@ -238,7 +238,7 @@ class RunFolder {
       taken = next_taken;
     }
     __syncwarp();
-    if (lane == 0) target = fold_.finish(value);
+    if (lane == 0) target = combine_.finish(value);
   }
 
   // Loads the updates at `place`, `place + step` and so on, and says how many belong to `row`.
@@ -254,22 +254,22 @@ class RunFolder {
     int taken = 0;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      updates[i] = rows[i] == row ? share_.update<Unit>(items[i], column) : Unit{};
+      updates[i] = rows[i] == row ? strip_.update<Unit>(items[i], column) : Unit{};
       taken += rows[i] == row ? 1 : 0;
     }
     return taken;
   }
 
   Sorted sorted_;
-  FoldShare share_;
-  Fold fold_;
-  uint32_t segment_;
+  RowStrip strip_;
+  Combine combine_;
+  uint32_t chunk_;
   uint32_t spacing_;
 };
 
-// With no reduction, only the last update of each run moves.
+// With no reduction, only the last update of each segment moves.
 template <typename Unit, typename Sorted>
-__device__ __forceinline__ void copy_last_updates(Sorted sorted, FoldShare share, TaskCursor task) {
+__device__ __forceinline__ void copy_last_updates(Sorted sorted, RowStrip strip, TaskCursor task) {
   constexpr int kBatch = 4;
   while (task.line < sorted.count) {
     Unit values[kBatch] = {};
@@ -278,8 +278,8 @@ __device__ __forceinline__ void copy_last_updates(Sorted sorted, FoldShare share
     for (int i = 0; i < kBatch; ++i, task.advance()) {
       const uint64_t row = sorted.row(task.line);
       if (row == sorted.row(task.line + 1)) continue;
-      targets[i] = &share.held<Unit>(row, task.column);
-      values[i] = share.update<Unit>(sorted.item(task.line), task.column);
+      targets[i] = &strip.held<Unit>(row, task.column);
+      values[i] = strip.update<Unit>(sorted.item(task.line), task.column);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)
@@ -288,31 +288,31 @@ __device__ __forceinline__ void copy_last_updates(Sorted sorted, FoldShare share
 }
 
 template <typename Sorted>
-__device__ __forceinline__ void fold_runs(FoldKind kind, Sorted sorted, FoldShare share) {
-  if (sorted.count == 0 || share.band_bytes == 0) return;
-  const uint64_t columns = share.band_bytes >> (__ffs(kind.unit_bytes) - 1);
-  const FoldSchedule schedule(sorted.count, columns, share);
-  if (kind.reduction == ScatterReduction::kNone)
-    return with_unit(kind.unit_bytes, [&]<typename Unit>() {
-      copy_last_updates<Unit>(sorted, share, schedule.thread_tasks);
+__device__ __forceinline__ void reduce_segments(Combiner combiner, Sorted sorted, RowStrip strip) {
+  if (sorted.count == 0 || strip.strip_bytes == 0) return;
+  const uint64_t columns = strip.strip_bytes >> (__ffs(combiner.unit_bytes) - 1);
+  const SegmentSchedule schedule(sorted.count, columns, strip);
+  if (combiner.reduction == ScatterReduction::kNone)
+    return with_unit(combiner.unit_bytes, [&]<typename Unit>() {
+      copy_last_updates<Unit>(sorted, strip, schedule.thread_tasks);
     });
 
-  const auto fold_by = [&]<typename Fold>(Fold fold) {
-    RunFolder<Sorted, Fold>(sorted, share, fold, schedule)
-        .fold_all(schedule.thread_tasks, schedule.warp_tasks);
+  const auto reduce_by = [&]<typename Combine>(Combine combine) {
+    SegmentedReduce<Sorted, Combine>(sorted, strip, combine, schedule)
+        .reduce_all(schedule.thread_tasks, schedule.warp_tasks);
   };
   const auto reduce = [&]<typename T>(T) {
-    fold_by(AnyReduction<T>{kind.reduction, kind.flips_sign != 0});
+    reduce_by(AnyReduction<T>{combiner.reduction, combiner.flips_sign != 0});
   };
-  const bool is_vector = kind.unit_bytes == kVectorBytes;
-  switch (kind.type) {
+  const bool is_vector = combiner.unit_bytes == kVectorBytes;
+  switch (combiner.type) {
     case DType::kFloat32:
-      if (kind.reduction != ScatterReduction::kAdd) return reduce(float{});
-      return is_vector ? fold_by(Sum<float, 4>{}) : fold_by(Sum<float, 1>{});
+      if (combiner.reduction != ScatterReduction::kAdd) return reduce(float{});
+      return is_vector ? reduce_by(Sum<float, 4>{}) : reduce_by(Sum<float, 1>{});
     case DType::kFloat16:
-      return is_vector ? fold_by(Sum<Half, 8>{}) : reduce(Half{});
+      return is_vector ? reduce_by(Sum<Half, 8>{}) : reduce(Half{});
     case DType::kBFloat16:
-      return is_vector ? fold_by(Sum<BFloat16, 8>{}) : reduce(BFloat16{});
+      return is_vector ? reduce_by(Sum<BFloat16, 8>{}) : reduce(BFloat16{});
     case DType::kFloat64:
       return reduce(double{});
     case DType::kComplex64:
