@@ -1,10 +1,14 @@
 # winnow_install(COMPONENT name LIBDIR folder TARGETS target folder [target folder]...
-#                [EXPORT set] [RUNPATH folders...] [EXCLUDE_FROM_ALL])
+#                [EXPORT set] [RUNPATH folders...] [EXCLUDE_FROM_ALL]
+#                [COMPILED_IN files...] [LICENSES package=text...])
 #
 # Installs each target into its folder, and the libraries that they load into LIBDIR/winnow, so
 # that the result runs wherever it is moved. RUNPATH adds folders, relative to LIBDIR, to look in.
+# The libraries' licences go with them, as do those of the packages that the files in COMPILED_IN
+# belong to. LICENSES gives the texts of packages that are not conda's.
 function(winnow_install)
-  cmake_parse_arguments(PARSE_ARGV 0 arg EXCLUDE_FROM_ALL "COMPONENT;LIBDIR;EXPORT" "TARGETS;RUNPATH")
+  cmake_parse_arguments(PARSE_ARGV 0 arg EXCLUDE_FROM_ALL "COMPONENT;LIBDIR;EXPORT" 
+    "TARGETS;RUNPATH;COMPILED_IN;LICENSES")
   set(component COMPONENT ${arg_COMPONENT})
   if(arg_EXCLUDE_FROM_ALL)
     list(APPEND component EXCLUDE_FROM_ALL)
@@ -25,6 +29,12 @@ function(winnow_install)
     return()
   endif()
 
+  # What libwinnow and the command take from headers. The CUDA runtime's terms cover CUB's use too.
+  foreach(package nlohmann_json CLI11 ONNX)
+    file(GLOB config ${${package}_DIR}/${package}Config.cmake)
+    list(APPEND arg_COMPILED_IN ${config})
+  endforeach()
+
   find_program(WINNOW_PATCHELF patchelf REQUIRED)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
     OUTPUT_VARIABLE cxx_runtime OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -32,5 +42,6 @@ function(winnow_install)
     include([[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/BundleAtInstall.cmake]])
     winnow_bundle(BUILT [[${built}]] INSTALLED [[${installed}]] LIBDIR [[${arg_LIBDIR}]]
       RUNPATH [[${arg_RUNPATH}]] CXX_RUNTIME [[${cxx_runtime}]] PATCHELF [[${WINNOW_PATCHELF}]]
+      COMPILED_IN [[${arg_COMPILED_IN}]] LICENSES [[${arg_LICENSES}]]
       NM [[${CMAKE_NM}]] STRIP [[${CMAKE_STRIP}]])" ${component})
 endfunction()

@@ -1,5 +1,6 @@
 set(Python_FIND_STRATEGY LOCATION)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+  ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB}/nanobind/cmake)
 find_package(dlpack CONFIG REQUIRED)
 
@@ -15,7 +16,8 @@ endforeach()
 file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
 
 winnow_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/bindings)
-nanobind_add_module(winnow_python NB_SUPPRESS_WARNINGS NB_DOMAIN winnow ${sources})
+# The stable ABI takes effect in a wheel for Python 3.12 or later.
+nanobind_add_module(winnow_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN winnow ${sources})
 set_target_properties(winnow_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_include_directories(winnow_python PRIVATE ${PROJECT_SOURCE_DIR})
@@ -52,6 +54,9 @@ if(WINNOW_ORT)
   set(ort_plugin winnow_ort winnow/lib)
 endif()
 
+file(GLOB licenses ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE ${NB_DIR}/ext/robin_map/LICENSE)
+list(TRANSFORM licenses PREPEND nanobind=)
 # What a wheel holds beside the Python sources. NVIDIA's wheels put cuBLAS and NVRTC in nvidia/cu13.
 winnow_install(COMPONENT python EXCLUDE_FROM_ALL LIBDIR winnow/lib RUNPATH ../../nvidia/cu13/lib
+  LICENSES ${licenses} COMPILED_IN ${dlpack_CONFIG}
   TARGETS winnow_python winnow winnow winnow/lib winnow_cli winnow/bin ${ort_plugin})
