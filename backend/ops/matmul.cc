@@ -173,10 +173,20 @@ void einsum_cuda(CudaCall& call) {
   call.set_output(0, {type, plan.output.view.extents, dense(plan.output)});
 }
 
-void det_cpu(CpuCall& call) {
-  const Extents x = input_extents(call, 0);
+Extents square_matrices(const OpCall& call) {
+  Extents x = input_extents(call, 0);
   if (x.size() < 2 || x.back() != x[x.size() - 2])
     throw invalid("the input must hold square matrices, but has shape {}", to_string(x));
+  return x;
+}
+
+void inverse_cpu(CpuCall& call) {
+  compute_wide(call, square_matrices(call),
+               [&](Tensor& y) { inverses(wide_input(call, 0), y, call); });
+}
+
+void det_cpu(CpuCall& call) {
+  const Extents x = square_matrices(call);
   compute_wide(call, {x.begin(), x.end() - 2},
                [&](Tensor& y) { determinants(wide_input(call, 0), y, call); });
 }
@@ -204,6 +214,7 @@ void register_matmul(OpTable& table) {
              .cost = Cost::kHeavy,
              .rows = rows::einsum});
   table.add({.op = "Det", .first_opset = 11, .cpu = det_cpu});
+  table.add({.op = "Inverse", .domain = kInternalDomain, .cpu = inverse_cpu});
 }
 
 }  // namespace winnow

@@ -54,6 +54,23 @@ double determinant(std::span<double> matrix, int64_t size) {
   return result;
 }
 
+// Gauss-Jordan with partial pivoting, on [size, 2 * size], until the left half is the identity.
+void eliminate(double* rows, int64_t size) {
+  const int64_t width = 2 * size;
+  for (int64_t step = 0; step < size; ++step) {
+    double* const pivot = rows + step * width;
+    double* best = pivot;
+    for (double* row = pivot; row != rows + size * width; row += width)
+      if (std::abs(row[step]) > std::abs(best[step])) best = row;
+    if (best != pivot) std::swap_ranges(pivot, pivot + width, best);
+    std::transform(pivot, pivot + width, pivot, [by = pivot[step]](double x) { return x / by; });
+    for (double* row = rows; row != rows + size * width; row += width)
+      if (row != pivot)
+        std::transform(row, row + width, pivot, row,
+                       [times = row[step]](double x, double y) { return x - times * y; });
+  }
+}
+
 }  // namespace
 
 void multiply_reference(const Product& product, CpuContext&) {
@@ -98,6 +115,24 @@ void scale_and_add_bias(Tensor& y, float alpha, const Tensor& bias, float beta) 
         *result *= T(alpha);
         if (has_bias) *result += T(beta) * addends[row * row_step + column * column_step];
       }
+    }
+  });
+}
+
+void inverses(const Tensor& x, Tensor& y, CpuContext& context) {
+  if (y.size() == 0) return;
+  const int64_t size = x.extents().back();
+  Scratch<double> rows(context, 2 * size * size);
+  dispatch(WideFloatTypes{}, x.type(), [&]<typename T>() {
+    for (int64_t first = 0; first < y.size(); first += size * size) {
+      std::ranges::fill(rows.span(), 0);
+      for (int64_t row = 0; row < size; ++row) {
+        std::copy_n(&x.values<T>()[first + row * size], size, &rows[2 * row * size]);
+        rows[2 * row * size + size + row] = 1;
+      }
+      eliminate(rows.data(), size);
+      for (int64_t row = 0; row < size; ++row)
+        std::copy_n(&rows[2 * row * size + size], size, &y.mutable_values<T>()[first + row * size]);
     }
   });
 }

@@ -16,5 +16,6 @@ void scale_and_add_bias(Tensor& y, float alpha, const Tensor& bias, float beta);
 
 // Of each matrix in the last two axes.
 void determinants(const Tensor& x, Tensor& y, CpuContext& context);
+void inverses(const Tensor& x, Tensor& y, CpuContext& context);  // A singular one gives NaNs.
 
 }  // namespace winnow

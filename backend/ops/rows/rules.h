@@ -62,6 +62,8 @@ void qlinear_matmul(RowCall& call);
 void matmul_top_k(RowCall& call);
 void gemm(RowCall& call);
 void einsum(RowCall& call);
+void attend(RowCall& call);
+void rotary(RowCall& call);
 void recurrent(RowCall& call);
 void image(RowCall& call);  // Any op on each image by itself.
 void conv(RowCall& call);

@@ -272,6 +272,18 @@ TEST(CustomOp, MustWriteToItsOutputsRatherThanReplaceThem) {
       throws<InvalidArgument>([&] { session.run(in_order({list({1})})); }, "replaced output 0"));
 }
 
+TEST(CustomOp, TakesThePlaceOfAVendorsOp) {
+  for (const std::string name : {"FastGelu", "Inverse"}) {
+    CustomOp op = repeat_op();
+    op.domain = "com.microsoft";
+    op.name = name;
+    const Session session = open_graph(
+        "g (int64[n] x) => (int64[?] y) { y = com.microsoft." + name + "<copies = 2>(x) }",
+        {.device = "cpu", .custom_ops = {op}});
+    EXPECT_TRUE(same(session.run(in_order({list({7})}))[0].tensor(), list({7, 7})));
+  }
+}
+
 TEST(CustomOp, BelongsToOneSession) {
   const Session with = open_graph(kUsesRepeat, {.device = "cpu", .custom_ops = {repeat_op()}});
   EXPECT_TRUE(throws<InvalidModel>([] { open_graph(kUsesRepeat, {.device = "cpu"}); }, "Repeat"));
