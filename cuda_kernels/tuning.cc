@@ -81,6 +81,10 @@ constexpr TuningEntry kTable[] = {
      "The most scores that a MatMul before TopK holds at once"},
     {"matmul_max_padded_terms", 1L << 34,
      "Rows of device-side count are padded up to this many multiplications, and else read back"},
+    {"quantized_max_few_rows", 16,
+     "A quantised product of up to this many rows reads its weights once for every four"},
+    {"quantized_max_rescanned", 16 << 10,
+     "DynamicQuantizeLinear of up to this many elements is one launch, whose blocks each read all"},
 
     // The executor.
     {"max_packed_download_bytes", 256 << 10,

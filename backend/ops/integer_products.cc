@@ -1,7 +1,8 @@
-// MatMulInteger, ConvInteger and their requantising forms. They multiply in double, which holds
-// every sum of products of bytes exactly.
+// ConvInteger and the requantising products, and the reference for MatMulInteger. They multiply in
+// double, which holds every sum of products of bytes exactly.
 #include <cmath>
 
+#include "backend/ops/integer_matmul.h"
 #include "backend/ops/layout.h"
 #include "backend/ops/nn/arguments.h"
 #include "backend/ops/nn/matmul_plan.h"
@@ -103,8 +104,6 @@ void output_requantized(CpuCall& call, Tensor sums, int a_inner, int b_inner) {
                      call.input(kYScale), &call.input(kYZero), y, call);
 }
 
-void matmul_integer_cpu(CpuCall& call) { output_wrapped(call, matrix_sums(call, kInteger)); }
-
 void conv_integer_cpu(CpuCall& call) { output_wrapped(call, window_sums(call, kInteger)); }
 
 void qlinear_matmul_cpu(CpuCall& call) {
@@ -120,12 +119,9 @@ void qlinear_conv_cpu(CpuCall& call) {
 
 }  // namespace
 
+void matmul_integer_in_double(CpuCall& call) { output_wrapped(call, matrix_sums(call, kInteger)); }
+
 void register_integer_products(OpTable& table) {
-  table.add({.op = "MatMulInteger",
-             .first_opset = 10,
-             .cpu = matmul_integer_cpu,
-             .cost = Cost::kHeavy,
-             .rows = rows::matmul_integer});
   table.add({.op = "ConvInteger",
              .first_opset = 10,
              .cpu = conv_integer_cpu,

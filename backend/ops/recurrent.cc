@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/ops/nn/arguments.h"
+#include "backend/ops/nn/quantized_gates.h"
 #include "backend/ops/rows/rules.h"
 #include "core/fault.h"
 #include "cpu_kernels/reference/wide.h"
@@ -24,7 +25,12 @@ enum Input : uint8_t {
   kInitialHidden,
   kInitialCell,
   kPeepholes,
+  kInputScales,  // Of DynamicQuantizeLSTM. The zero points follow each.
+  kHiddenScales = kInputScales + 2,
 };
+
+// Whether it is DynamicQuantizeLSTM, whose weights are bytes, and transposed.
+bool is_quantized(const OpCall& call) { return call.node().domain == kInternalDomain; }
 
 struct NamedActivation {
   std::string_view name;
@@ -110,8 +116,11 @@ void check_inputs(const OpCall& call, const RecurrentPlan& plan) {
   constexpr int64_t kPeepholeGates = 3;
   const int64_t directions = std::ssize(plan.directions);
   const int64_t width = checked_mul(plan.gates(), plan.hidden);
-  expect_shape(call, kInputWeights, "W", {directions, width, plan.features});
-  expect_shape(call, kHiddenWeights, "R", {directions, width, plan.hidden});
+  const auto weights = [&](int64_t depth) {
+    return is_quantized(call) ? Extents{directions, depth, width} : Extents{directions, width, depth};
+  };
+  expect_shape(call, kInputWeights, "W", weights(plan.features));
+  expect_shape(call, kHiddenWeights, "R", weights(plan.hidden));
   expect_shape(call, kBias, "B", {directions, 2 * width});
   expect_shape(call, kLengths, "sequence_lens", {plan.batch});
   expect_shape(call, kInitialHidden, "initial_h", state_shape(plan));
@@ -141,7 +150,7 @@ RecurrentPlan plan_recurrent(const OpCall& call, Cell cell) {
                      .steps = x[batch_first ? 1 : 0],
                      .batch = x[batch_first ? 0 : 1],
                      .features = x[2],
-                     .hidden = node.integer("hidden_size", hidden_weights[2]),
+                     .hidden = node.integer("hidden_size", hidden_weights[is_quantized(call) ? 1 : 2]),
                      .clip = clip,
                      .batch_first = batch_first,
                      .couples_forget_gate = node.flag("input_forget"),
@@ -152,14 +161,19 @@ RecurrentPlan plan_recurrent(const OpCall& call, Cell cell) {
 
 void run_layer(CpuCall& call, Cell cell) {
   const RecurrentPlan plan = plan_recurrent(call, cell);
-  const RecurrentInputs inputs{.x = wide_input(call, kX),
-                               .input_weights = wide_input(call, kInputWeights),
-                               .hidden_weights = wide_input(call, kHiddenWeights),
+  RecurrentInputs inputs{.x = wide_input(call, kX),
                                .bias = wide_input(call, kBias),
                                .lengths = input_as(call, kLengths, DType::kInt32),
                                .initial_hidden = wide_input(call, kInitialHidden),
                                .initial_cell = wide_input(call, kInitialCell),
                                .peepholes = wide_input(call, kPeepholes)};
+  if (is_quantized(call)) {
+    inputs.multiply_by_weights =
+        QuantizedGates(call, {kInputWeights, kInputScales}, {kHiddenWeights, kHiddenScales});
+  } else {
+    inputs.input_weights = wide_input(call, kInputWeights);
+    inputs.hidden_weights = wide_input(call, kHiddenWeights);
+  }
   const DType type = inputs.x.type();
   RecurrentOutputs outputs{.y = call.allocate(type, sequence_shape(plan)),
                            .hidden = call.allocate(type, state_shape(plan)),
@@ -185,6 +199,10 @@ void register_recurrent(OpTable& table) {
              .cpu = [](CpuCall& call) { run_layer(call, Cell::kLstm); },
              .cost = Cost::kHeavy,
              .rows = rows::recurrent});
+  table.add({.op = "DynamicQuantizeLSTM",
+             .domain = kInternalDomain,
+             .cpu = [](CpuCall& call) { run_layer(call, Cell::kLstm); },
+             .cost = Cost::kHeavy});
 }
 
 }  // namespace winnow

@@ -77,16 +77,9 @@ void dequantize_reference(const QuantizePlan& plan, const Tensor& x, const Tenso
 }
 
 Quantization fit_to_uint8(std::span<const float> values) {
-  constexpr float kMost = 255;
-  float low = 0, high = 0;
-  for (const float value : values) {
-    low = std::min(low, value);
-    high = std::max(high, value);
-  }
-  const float step = (high - low) / kMost;
-  const float scale = step > 0 ? step : 1;
-  const float zero_point = std::fmin(std::fmax(-low / scale, 0.0f), kMost);
-  return {scale, static_cast<uint8_t>(std::rint(zero_point))};
+  Interval interval;
+  for (const float value : values) interval.cover({value, value});
+  return interval.fit_to_uint8();
 }
 
 }  // namespace winnow

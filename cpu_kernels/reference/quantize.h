@@ -11,11 +11,6 @@ void quantize_reference(const QuantizePlan& plan, const Tensor& x, const Tensor&
 void dequantize_reference(const QuantizePlan& plan, const Tensor& x, const Tensor& scale,
                           const Tensor* zero_point, Tensor& y, CpuContext& context);
 
-struct Quantization {
-  float scale;
-  uint8_t zero_point;
-};
-
 // Maps the least interval that holds 0 and every value but NaN onto [0, 255].
 Quantization fit_to_uint8(std::span<const float> values);
 

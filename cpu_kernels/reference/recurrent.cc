@@ -97,19 +97,22 @@ class Sweep {
     const int64_t depth = of_input ? plan_.features : size_;
     const int64_t first = first_gate * size_;
     const int64_t end = end_gate * size_;
-    const T* weights =
-        (of_input ? inputs_.input_weights : inputs_.hidden_weights).template values<T>().data();
+    const Tensor& weights = of_input ? inputs_.input_weights : inputs_.hidden_weights;
     T* result = (of_input ? from_input_ : from_hidden_).data();
     if (count == 0) return;
-    multiply_({.type = kDTypeOf<T>,
-               .rows = count,
-               .depth = depth,
-               .columns = end - first,
-               .a = {rows, depth, 1},
-               .b = {weights + (direction_ * width_ + first) * depth, 1, depth},
-               .y = result + first,
-               .y_row_stride = width_},
-              context_);
+    if (inputs_.multiply_by_weights) {
+      inputs_.multiply_by_weights(of_input, direction_, rows, count, result);
+    } else {
+      multiply_({.type = kDTypeOf<T>,
+                 .rows = count,
+                 .depth = depth,
+                 .columns = end - first,
+                 .a = {rows, depth, 1},
+                 .b = {weights.values<T>().data() + (direction_ * width_ + first) * depth, 1, depth},
+                 .y = result + first,
+                 .y_row_stride = width_},
+                context_);
+    }
     if (inputs_.bias.size() == 0) return;
     const T* bias =
         inputs_.bias.values<T>().data() + (2 * direction_ + (of_input ? 0 : 1)) * width_;

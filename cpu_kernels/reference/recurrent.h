@@ -1,7 +1,7 @@
 // RNN, GRU and LSTM on float or double. The tensors are laid out as ONNX has them.
 #pragma once
 
-#include <vector>
+#include <functional>
 
 #include "core/plans/recurrent.h"
 #include "cpu_kernels/product.h"
@@ -19,6 +19,11 @@ struct RecurrentInputs {
   Tensor initial_hidden;
   Tensor initial_cell;
   Tensor peepholes;
+
+  // For an LSTM, in place of the two weights. It multiplies `count` rows by those of one direction,
+  // for the input or else for the state.
+  std::function<void(bool of_input, int64_t direction, const void* rows, int64_t count, void* y)>
+      multiply_by_weights;
 };
 
 struct RecurrentOutputs {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu_kernels/reference/wide.h"
+#include "cpu_kernels/tuned/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu_kernels/tuned/product.cc"
@@ -20,6 +21,7 @@ constexpr int64_t kTileRows = 6;      // By two vectors: as many sums as AVX2's 
 constexpr int64_t kPanelDepth = 256;  // A panel of `b` stays in the first cache,
 constexpr int64_t kBlockRows = 192;   // and a block of `a` in the second.
 constexpr int64_t kTermsPerTask = 1 << 16;
+constexpr int64_t kMaxStreamingRows = 3;
 
 template <typename T>
 struct Kernel {
@@ -135,7 +137,79 @@ struct Kernel {
             dot(at(product.a, row, 0), at(product.b, 0, column), product.depth);
   }
 
-  static void multiply(const Product& product, ThreadPool& threads) {
+  // Adds kTerms rows of `b`, each times its factor from `a`, to `count` sums.
+  template <int kTerms>
+  static HWY_INLINE void add_rows(const T* a, int64_t a_stride, const T* b, int64_t b_stride,
+                                  int64_t count, T* HWY_RESTRICT sums) {
+    const Tag tag;
+    const int64_t lead = kTerms * b_stride * sizeof(T);
+    const auto add = [&](int64_t at, const auto& load) HWY_ATTR {
+      Vector sum = load(sums + at);
+      HWY_UNROLL(8)
+      for (int k = 0; k < kTerms; ++k) {
+        prefetch(b + k * b_stride + at, lead);
+        sum = hn::MulAdd(hn::Set(tag, a[k * a_stride]), load(b + k * b_stride + at), sum);
+      }
+      return sum;
+    };
+    int64_t at = 0;
+    for (; at + lanes() <= count; at += lanes())
+      hn::StoreU(add(at, [&](const T* x) HWY_ATTR { return hn::LoadU(tag, x); }), tag, sums + at);
+    if (at < count)
+      hn::StoreN(add(at, [&](const T* x) HWY_ATTR { return hn::LoadN(tag, x, count - at); }), tag,
+                 sums + at, count - at);
+  }
+
+  static void stream_rows(const Product& product) {
+    constexpr int kTerms = 8;
+    const auto sums = [&](int64_t row) {
+      return static_cast<T*>(product.y) + row * product.y_row_stride;
+    };
+    for (int64_t row = 0; row < product.rows; ++row) std::fill_n(sums(row), product.columns, T{0});
+    const MatrixRef &a = product.a, &b = product.b;
+    int64_t k = 0;
+    for (; k + kTerms <= product.depth; k += kTerms)
+      for (int64_t row = 0; row < product.rows; ++row)
+        add_rows<kTerms>(at(a, row, k), a.column_stride, at(b, k, 0), b.row_stride, product.columns,
+                         sums(row));
+    for (; k < product.depth; ++k)
+      for (int64_t row = 0; row < product.rows; ++row)
+        add_rows<1>(at(a, row, k), 0, at(b, k, 0), b.row_stride, product.columns, sums(row));
+  }
+
+  // Reads `b` once, in the order in which it is stored. Threads share out slabs of its rows where
+  // it is too narrow to cut into bands of columns.
+  static void multiply_by_streaming(const Product& product, CpuContext& context) {
+    constexpr int64_t kBandColumns = 4096, kEnoughTasks = 16;
+    const int64_t bands = ceil_div(product.columns, kBandColumns);
+    const int64_t wanted = std::min(product.depth * product.columns / kTermsPerTask, kEnoughTasks);
+    if (wanted <= 1) return stream_rows(product);
+    const int64_t slab_depth = round_up(ceil_div(product.depth, ceil_div(wanted, bands)), 8);
+    const int64_t slabs = ceil_div(product.depth, slab_depth);
+    const int64_t results = product.rows * product.columns;
+    Scratch<T> partial(context, (slabs - 1) * results);
+    context.threads().parallel_for(slabs * bands, 1, [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        const int64_t slab = task / bands, k = slab * slab_depth;
+        const int64_t column = task % bands * kBandColumns;
+        Product part = product;
+        part.depth = std::min(slab_depth, product.depth - k);
+        part.columns = std::min(kBandColumns, product.columns - column);
+        part.a.data = at(product.a, 0, k);
+        part.b.data = at(product.b, k, column);
+        part.y = (slab == 0 ? static_cast<T*>(product.y) : &partial[(slab - 1) * results]) + column;
+        if (slab > 0) part.y_row_stride = product.columns;
+        stream_rows(part);
+      }
+    });
+    const T one = 1;
+    for (int64_t row = 0; row < (slabs - 1) * product.rows; ++row)
+      add_rows<1>(&one, 0, &partial[row * product.columns], 0, product.columns,
+                  static_cast<T*>(product.y) + row % product.rows * product.y_row_stride);
+  }
+
+  static void multiply(const Product& product, CpuContext& context) {
+    ThreadPool& threads = context.threads();
     // Too few rows do not repay the packing.
     if (product.rows < kTileRows && product.a.column_stride == 1 && product.b.row_stride == 1) {
       const int64_t grain = kTermsPerTask / product.depth;
@@ -143,6 +217,8 @@ struct Kernel {
         multiply_by_dots(product, begin, end);
       });
     }
+    if (product.rows <= kMaxStreamingRows && product.b.column_stride == 1)
+      return multiply_by_streaming(product, context);
     const int64_t width = 2 * lanes();
     const int64_t panels = ceil_div(product.columns, width);
     const int64_t blocks = ceil_div(product.rows, kBlockRows) * panels;
@@ -154,9 +230,9 @@ struct Kernel {
   }
 };
 
-void multiply_floats(const Product& product, ThreadPool& threads) {
-  if (product.type == DType::kFloat32) return Kernel<float>::multiply(product, threads);
-  Kernel<double>::multiply(product, threads);
+void multiply_floats(const Product& product, CpuContext& context) {
+  if (product.type == DType::kFloat32) return Kernel<float>::multiply(product, context);
+  Kernel<double>::multiply(product, context);
 }
 
 }  // namespace
@@ -172,7 +248,7 @@ void multiply_tuned(const Product& product, CpuContext& context) {
   if (product.rows == 0 || product.columns == 0) return;
   if (product.depth == 0 || !is_one_of(WideFloatTypes{}, product.type))
     return multiply_reference(product, context);
-  HWY_DYNAMIC_DISPATCH(multiply_floats)(product, context.threads());
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(product, context);
 }
 
 }  // namespace winnow

@@ -1,3 +1,7 @@
+#include <map>
+
+#include "graph/keys.h"
+#include "graph/load/vendor/quantized_terms.h"
 #include "graph/passes/passes.h"
 
 namespace winnow {
@@ -27,7 +31,8 @@ int64_t bytes_of(const Value& value) {
 
 // Whether the op's inputs, after its first, are weights that kernels prepare once.
 bool takes_weights(const Node& node) {
-  return is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul", "GRU", "LSTM", "RNN"});
+  return is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul", "GRU", "LSTM", "RNN"}) ||
+         (node.domain == kInternalDomain && node.op.starts_with("PackedMatMul"));
 }
 
 // The values, by id, from which such weights are computed with no input of the model.
@@ -61,6 +66,21 @@ class Folder {
 
   // Whether the node became constants.
   bool operator()(const Node& node, Sweep& sweep) {
+    if (node.domain != kInternalDomain || node.op != vendor::kPackPanels) return fold(node, sweep);
+    // Products that share weights, as the branches of a merged decoder do, share the panels too.
+    ValueId& known =
+        packed_.try_emplace({node.inputs[0], operation_key(node).value()}, kNoValue).first->second;
+    if (sweep.tensor(known) == nullptr) {
+      known = node.outputs[0];
+      return fold(node, sweep);
+    }
+    sweep.replace(node, node.outputs[0], known);
+    sweep.release(node.inputs[0]);
+    return true;
+  }
+
+ private:
+  bool fold(const Node& node, Sweep& sweep) {
     if (!subgraphs(node).empty()) return false;
     std::vector<Value> inputs;
     for (const ValueId input : node.inputs) {
@@ -89,7 +109,6 @@ class Folder {
     return true;
   }
 
- private:
   int64_t growth_allowed(const Node& node) const {
     if (is_conversion(node))
       return conversions_ == Conversions::kKeep ? kGrowthPerTable : kGrowthPerNode;
@@ -103,6 +122,7 @@ class Folder {
   Conversions conversions_;
   std::vector<bool> is_weight_;
   int64_t growth_ = 0;
+  std::map<std::pair<ValueId, std::string>, ValueId> packed_;  // By the weights and the packing.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "graph/passes/optimize.h"
 
 #include "graph/passes/passes.h"
+#include "graph/passes/quantized.h"
 
 namespace winnow {
 
@@ -14,9 +15,11 @@ void optimize(Model& model, const OptimizeOptions& options) {
     Sweep::run(model,
                {remove_no_ops, inline_constant_if, fold(Conversions::kKeep), remove_empty_guard(),
                 lower_compress, fuse_embedding_bag, fuse_bag_sequence});
-    Sweep::run(model, {remove_no_ops, convert_after_gather});
-    Sweep::run(model, {remove_no_ops, fold(Conversions::kFoldIfSmall)});
+    Sweep::run(model, {remove_no_ops, convert_after_gather, lower_quantized_products});
+    Sweep::run(model, {remove_no_ops, fold(Conversions::kFoldIfSmall), pack_integer_weights});
+    Sweep::run(model, {fold(Conversions::kFoldIfSmall)});
     Sweep::run(model, {merge_duplicates(options)});
+    Sweep::run(model, {fuse_integer_scaling, fuse_layer_norm, fuse_gelu});
     Sweep::run(model, {fuse_matmul_topk});
     Sweep::run(model, {fold_batch_norm});
     Sweep::run(model, {use_channels_last(options)});

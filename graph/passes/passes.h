@@ -28,6 +28,10 @@ Sweep::Pass merge_duplicates(const OptimizeOptions& options);
 // A gather from a converted table becomes a conversion of what is gathered.
 bool convert_after_gather(Node& node, Sweep& sweep);
 
+// The float ops that spell one of these out become that op. Both are in fuse_spelled_out_layers.cc.
+bool fuse_layer_norm(Node& node, Sweep& sweep);
+bool fuse_gelu(Node& node, Sweep& sweep);
+
 // Compress becomes NonZero and Gather, so that all users of a mask share one count.
 bool lower_compress(Node& node, Sweep& sweep);
 

@@ -63,6 +63,8 @@ std::vector<Probe> probes() {
       {{"reduce_"}, {"ReduceSum"}, {values({3000})}},
       {{"cumsum_"}, {"CumSum"}, {values({2, 9000}), scalar(1)}},
       {{"cumsum_"}, {"CumSum"}, {values({300, 32}), scalar(0)}},
+      {{"quantized_"}, {"MatMulInteger"}, {random_bits(kUint8, {5, 7}), random_bits(kInt8, {7, 3})}},
+      {{"quantized_"}, {"DynamicQuantizeLinear", "", 3}, {values({3000})}},
       {{"matmul_"}, {"MatMul"}, {values({5, 7}), values({7, 3})}},
   };
 }

@@ -136,6 +136,11 @@ void matmul_integer(RowCall& call) {
                                   quantized_operand(call, call.axes(1), {3})));
 }
 
+void packed_matmul(RowCall& call) {
+  const Axes weights = {{call.node().integer("K")}, {call.node().integer("N")}};
+  call.set_output(0, product_axes(call, call.axes(0), weights));
+}
+
 void qlinear_matmul(RowCall& call) {
   const Axes y = product_axes(call, quantized_operand(call, call.axes(0), {1, 2}),
                               quantized_operand(call, call.axes(3), {4, 5}));

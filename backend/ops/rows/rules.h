@@ -58,6 +58,7 @@ void quantize(RowCall& call);
 // Layers.
 void matmul(RowCall& call);
 void matmul_integer(RowCall& call);
+void packed_matmul(RowCall& call);  // Its attributes K and N give the shape of its weights.
 void qlinear_matmul(RowCall& call);
 void matmul_top_k(RowCall& call);
 void gemm(RowCall& call);

@@ -184,7 +184,7 @@ TEST(MatMulInteger, TakesAZeroPointForEachRowAndColumn) {
   EXPECT_TRUE(gives(Op{"MatMulInteger"},
                     {bytes({2, 2}, {1, 2, 3, 4}), bytes({2, 2}, {0, 20, 30, 40}),
                      bytes({2}, {0, 5}), bytes({2}, {10, 0})},
-                    {make(DType::kInt32, {2, 2}, {30, 100, 0, -80})}, {}, /*cpu_only=*/true));
+                    {make(DType::kInt32, {2, 2}, {30, 100, 0, -80})}));
 }
 
 TEST(QLinearMatMul, RoundsToEvenAndSaturates) {
