@@ -21,6 +21,7 @@ include(cmake/Toolchain.cmake)
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   include(cmake/Sanitizers.cmake)
 endif()
+include(cmake/Cudnn.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Bundle.cmake)
 

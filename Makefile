@@ -7,12 +7,13 @@ MAX_BUNDLE_BYTES ?= 40000000
 
 ENV := $(DEPS)/env
 BUNDLE_ENV := $(DEPS)/bundle
+CUDNN_ENV := $(DEPS)/cudnn
 LINT_ENV := $(DEPS)/lint
 RAY_ENV := $(DEPS)/ray
 SANITIZE_ENV := $(DEPS)/sanitize
 PYTHON := $(ENV)/bin/python
 CMAKE := $(ENV)/bin/cmake
-CONFIGURE = $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(ENV)" \
+CONFIGURE = $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(ENV);$(CUDNN_ENV)" \
   -DCMAKE_MAKE_PROGRAM="$(ENV)/bin/ninja" -DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
   -DCMAKE_CUDA_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(CMAKE_ARGS)
 # clang with the system's headers and libraries, which nvcc uses too.
@@ -72,7 +73,7 @@ format: $(ENV)/.installed $(LINT_ENV)/.installed
 asan fuzz: export ASAN_SYMBOLIZER_PATH = $(SANITIZE_ENV)/bin/llvm-symbolizer
 asan fuzz: export UBSAN_OPTIONS = print_stacktrace=1
 
-asan: $(ENV)/.installed $(SANITIZE_ENV)/.installed
+asan: $(ENV)/.installed $(CUDNN_ENV)/.installed $(SANITIZE_ENV)/.installed
 	$(WITH_CLANG) $(CONFIGURE) --preset asan
 	$(CMAKE) --build build-asan -j $(JOBS)
 	$(ENV)/bin/ctest --test-dir build-asan -j $(JOBS) --output-on-failure -R '^(unit_|c_api$$)'
@@ -86,7 +87,7 @@ fuzz: $(ENV)/.installed $(SANITIZE_ENV)/.installed
 	    -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=30 || exit; \
 	done
 
-gpu-bundle: $(ENV)/.installed $(BUNDLE_ENV)/.installed | prerequisites
+gpu-bundle: $(ENV)/.installed $(CUDNN_ENV)/.installed $(BUNDLE_ENV)/.installed | prerequisites
 	$(CONFIGURE) --preset default -DWINNOW_BUNDLED_PYTHON="$(BUNDLE_ENV)/bin/python"
 	$(CMAKE) --build build -j $(JOBS) --target gpu_bundle
 	rm -rf dist/gpu-bundle
@@ -95,7 +96,7 @@ gpu-bundle: $(ENV)/.installed $(BUNDLE_ENV)/.installed | prerequisites
 	wc -c dist/gpu-bundle.tar.xz
 	test $$(wc -c <dist/gpu-bundle.tar.xz) -le $(MAX_BUNDLE_BYTES)
 
-configure: $(ENV)/.installed | prerequisites
+configure: $(ENV)/.installed $(CUDNN_ENV)/.installed | prerequisites
 	$(CONFIGURE) --preset default
 
 prerequisites:
@@ -108,6 +109,12 @@ $(ENV)/.installed: environment.yml | prerequisites
 $(BUNDLE_ENV)/.installed: environment-bundle.yml | prerequisites
 	micromamba create --yes --quiet --prefix "$(BUNDLE_ENV)" --file $<
 	touch "$@"
+
+# Without nvcc there is no use for it.
+$(CUDNN_ENV)/.installed: environment-cudnn.yml | prerequisites
+	if command -v nvcc >/dev/null; then \
+	  micromamba create --yes --quiet --no-deps --prefix "$(CUDNN_ENV)" --file $< && touch "$@"; \
+	fi
 
 $(LINT_ENV)/.installed: environment-lint.yml | prerequisites
 	micromamba create --yes --quiet --prefix "$(LINT_ENV)" --file $<

@@ -1,5 +1,6 @@
 """card_worker.py TASK [NAME]...: one of the processes that check_card.py starts."""
 
+import functools
 import sys
 
 from card import models, soak, workloads
@@ -12,6 +13,7 @@ TASKS = {
     "workloads": workloads.beside_peers,
     "kernels": workloads.kernel_times,
     "models": models.whole_models,
+    "compiled": functools.partial(models.whole_models, compiled=True),
     "sweeps": workloads.sweeps,
     "once": workloads.once,
 }

@@ -32,6 +32,8 @@ void add_common(CLI::App& app, CommonOptions& options) {
   app.add_option("--threads", session.threads, "CPU threads (default: one for each usable core)")
       ->check(CLI::Range(0, 4096));
   add_map_weights(app, session.map_weights);
+  app.add_flag("--tf32", session.tf32,
+               "Let the GPU's convolutions and products round floats to TF32");
   app.add_option_function<std::string>(
          "--kernel-cache", [&](const std::string& folder) { session.kernel_cache = folder; },
          "Where compiled kernels are kept, or '' for nowhere (default: ~/.cache/winnow/kernels)")

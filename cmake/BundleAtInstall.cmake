@@ -49,7 +49,7 @@ function(winnow_bundle)
   file(MAKE_DIRECTORY ${private})
 
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${arg_BUILT} RESOLVED_DEPENDENCIES_VAR libraries
-    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|cuda|cublas|winnow[a-z_]*)\\.so")
+    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|cuda|cublas|cudnn|winnow[a-z_]*)\\.so")
 
   # The CUDA runtime is shared with the host, so it stays as it is.
   foreach(library IN LISTS libraries)

@@ -18,3 +18,12 @@ if(${specification} IS_NEWER_THAN ${environment}/.installed)
   file(TOUCH ${environment}/.installed)
 endif()
 list(APPEND CMAKE_PREFIX_PATH ${environment})
+
+# Of cuDNN, a build needs only the headers.
+set(cudnn_headers ${PROJECT_BINARY_DIR}/cudnn)
+if(WINNOW_CUDA AND NOT EXISTS ${cudnn_headers}/include/cudnn.h)
+  execute_process(COMMAND ${WINNOW_MICROMAMBA_PROGRAM} create --yes --quiet --no-deps
+    --prefix ${cudnn_headers} --channel conda-forge libcudnn-dev=9 cuda-version=13
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+list(APPEND CMAKE_PREFIX_PATH ${cudnn_headers})

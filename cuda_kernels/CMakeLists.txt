@@ -1,5 +1,14 @@
 winnow_layer(cuda_kernels USES winnow_allocator)
 
+set_source_files_properties(nn/cudnn_cuda.cc PROPERTIES
+  COMPILE_DEFINITIONS WINNOW_HAS_CUDNN=$<BOOL:${WINNOW_HAS_CUDNN}>
+  INCLUDE_DIRECTORIES $<$<BOOL:${WINNOW_HAS_CUDNN}>:${WINNOW_CUDNN_INCLUDE_DIR}>)
+# This puts cuDNN's folder on the search path of what is built, though nothing links to it.
+if(WINNOW_CUDNN_LIBRARY)
+  cmake_path(GET WINNOW_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+  target_link_directories(winnow_cuda_kernels PUBLIC ${cudnn_folder})
+endif()
+
 # NVRTC compiles generated kernels against the .cuh files of fusion/ and whatever those include.
 file(GLOB pending CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} fusion/*.cuh)
 set(embedded "")

@@ -86,6 +86,13 @@ constexpr TuningEntry kTable[] = {
     {"quantized_max_rescanned", 16 << 10,
      "DynamicQuantizeLinear of up to this many elements is one launch, whose blocks each read all"},
 
+    // Convolutions.
+    {"conv_tf32", 0, "1 lets cuDNN round float operands to TF32, for tensor cores", 0, 1},
+    {"conv_max_workspace_bytes", 256 << 20,
+     "An algorithm of cuDNN's that needs more scratch than this is taken only if no other serves"},
+    {"conv_max_padded_terms", 1L << 34,
+     "A batch of device-side size is padded up to this many multiplications, and else read back"},
+
     // The executor.
     {"max_packed_download_bytes", 256 << 10,
      "Outputs of device-side size with more capacity than this send only their actual bytes"},

@@ -57,7 +57,7 @@ class DataFlow {
 };
 
 struct Detour {
-  bool selects = false;
+  bool selects_or_convolves = false;
   int64_t weight_bytes = 0;
   bool interrupts_cpu_work = false;
 };
@@ -104,14 +104,14 @@ void keep_detours_on_cpu(const Model& model, std::span<const PlacedNode> nodes) 
   std::vector<Detour> detours(count);
   for (const int at : members) {
     Detour& detour = detours[connected.root(at)];
-    detour.selects |= nodes[at].cost == Cost::kSelects;
+    detour.selects_or_convolves |= nodes[at].cost == Cost::kSelects || nodes[at].slides_weights;
     if (nodes[at].cost == Cost::kHeavy)
       detour.weight_bytes += constant_bytes(model, *nodes[at].node);
     detour.interrupts_cpu_work |= follows[at] >= 0 || feeds_heavy[at] >= 0;
   }
   for (const int at : members) {
     const Detour& detour = detours[connected.root(at)];
-    if (detour.selects || detour.weight_bytes >= kMinDetourWeightBytes ||
+    if (detour.selects_or_convolves || detour.weight_bytes >= kMinDetourWeightBytes ||
         !detour.interrupts_cpu_work)
       continue;
     nodes[at].placement->place = Place::kCpu;

@@ -13,11 +13,12 @@ struct PlacedNode {
   const Node* node;
   std::span<const InputUse> uses;
   Cost cost;
+  bool slides_weights;
   Placement* placement;
 };
 
-// Moves a detour to the CPU, unless it selects or multiplies by large weights. One that no CPU node
-// comes before stays too, unless it is the preparation for heavy work on the CPU.
+// Moves a detour to the CPU, unless it selects, convolves or multiplies by large weights. One that
+// no CPU node comes before stays too, unless it is the preparation for heavy work on the CPU.
 void keep_detours_on_cpu(const Model& model, std::span<const PlacedNode> nodes);
 
 }  // namespace winnow

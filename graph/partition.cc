@@ -159,7 +159,7 @@ class Partitioner {
           (origins_[entry.node->inputs[capability.index_input]] == Origin::kShapes ||
            model_.values[entry.node->inputs[capability.index_input]].constant);
       nodes.push_back({entry.node, capability.uses, only_moves ? Cost::kLight : capability.cost,
-                       &result_.nodes[entry.node]});
+                       capability.slides_weights, &result_.nodes[entry.node]});
     }
     keep_detours_on_cpu(model_, nodes);
   }

@@ -24,6 +24,7 @@ struct Capability {
   std::string gpu_refusal;  // Empty where a CUDA kernel takes it.
   std::vector<InputUse> uses;
   Cost cost = Cost::kLight;
+  bool slides_weights = false;
   int index_input = -1;
   bool is_exact = true;  // Whether every device gives the same bits.
   bool random = false;

@@ -56,7 +56,9 @@ endif()
 
 file(GLOB licenses ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE ${NB_DIR}/ext/robin_map/LICENSE)
 list(TRANSFORM licenses PREPEND nanobind=)
-# What a wheel holds beside the Python sources. NVIDIA's wheels put cuBLAS and NVRTC in nvidia/cu13.
-winnow_install(COMPONENT python EXCLUDE_FROM_ALL LIBDIR winnow/lib RUNPATH ../../nvidia/cu13/lib
+# What a wheel holds beside the Python sources. NVIDIA's wheels put cuBLAS and NVRTC in nvidia/cu13,
+# and cuDNN in nvidia/cudnn.
+winnow_install(COMPONENT python EXCLUDE_FROM_ALL LIBDIR winnow/lib
+  RUNPATH ../../nvidia/cu13/lib ../../nvidia/cudnn/lib
   LICENSES ${licenses} COMPILED_IN ${dlpack_CONFIG}
   TARGETS winnow_python winnow winnow winnow/lib winnow_cli winnow/bin ${ort_plugin})

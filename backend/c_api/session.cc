@@ -65,13 +65,14 @@ void set_unless_zero(T& option, T given) {
 }
 
 void apply_switches(uint32_t switches, SessionOptions& options) {
-  if (switches >= 2 * WINNOW_SEPARATE_BUFFERS)
+  if (switches >= 2 * WINNOW_TF32)
     throw invalid("switches {:#x} holds one that winnow {} does not have", switches, version());
   options.reference_kernels = (switches & WINNOW_REFERENCE_KERNELS) != 0;
   options.rewrites = (switches & WINNOW_NO_REWRITES) == 0;
   options.fusion = (switches & WINNOW_NO_FUSION) == 0;
   options.cuda_graphs = (switches & WINNOW_NO_CUDA_GRAPHS) == 0;
   options.separate_buffers = (switches & WINNOW_SEPARATE_BUFFERS) != 0;
+  options.tf32 = (switches & WINNOW_TF32) != 0;
 }
 
 SessionOptions to_options(const winnow_session_options* from) {

@@ -22,8 +22,10 @@ bool holds_no_reals(DType type) {
          type != DType::kComplex128;
 }
 
-Capability capability_of(const Model& model, const Node& node, const OpDef& definition) {
+Capability capability_of(const Model& model, const Node& node, const OpDef& definition,
+                         bool for_gpu) {
   Capability capability{.cost = definition.cost,
+                        .slides_weights = definition.slides_weights,
                         .index_input = definition.indices.input,
                         .random = definition.random};
   capability.is_exact = definition.exact || std::ranges::all_of(node.outputs, [&](ValueId id) {
@@ -41,6 +43,8 @@ Capability capability_of(const Model& model, const Node& node, const OpDef& defi
     const ValueType& type = model.values[id].type;
     capability.gpu_refusal = gpu_refusal(definition, type.kind, type.element);
   }
+  if (for_gpu && capability.gpu_refusal.empty())
+    capability.gpu_refusal = missing_library(definition);
   return capability;
 }
 
@@ -57,6 +61,10 @@ std::string gpu_refusal(const OpDef& definition, ValueKind kind, DType type) {
   return "";
 }
 
+std::string missing_library(const OpDef& definition) {
+  return definition.cuda_lacks != nullptr ? definition.cuda_lacks() : "";
+}
+
 const Block& Step::body(std::string_view attribute) const {
   const Graph* graph = &node->graph(attribute);
   return **std::find_if(bodies.begin(), bodies.end(),
@@ -65,9 +73,9 @@ const Block& Step::body(std::string_view attribute) const {
 
 InputUse Step::use(int input) const { return use_of(*definition, input); }
 
-Program::Program(Model model, const Registry& registry)
+Program::Program(Model model, const Registry& registry, bool for_gpu)
     : model_(std::move(model)), partition_(winnow::partition(model_, [&](const Node& node) {
-        return capability_of(model_, node, registry.resolve(node));
+        return capability_of(model_, node, registry.resolve(node), for_gpu);
       })) {
   Operations operations;
   main_ = compile(model_.main, registry, operations);

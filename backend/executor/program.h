@@ -45,7 +45,7 @@ struct Block {
 
 class Program {
  public:
-  Program(Model model, const Registry& registry);
+  Program(Model model, const Registry& registry, bool for_gpu);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
@@ -74,5 +74,8 @@ class Program {
 
 // Why no CUDA kernel of `definition` takes such a value, or nothing.
 std::string gpu_refusal(const OpDef& definition, ValueKind kind, DType type);
+
+// What to install before its CUDA kernel can run, or nothing.
+std::string missing_library(const OpDef& definition);
 
 }  // namespace winnow

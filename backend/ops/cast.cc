@@ -80,8 +80,8 @@ void register_cast(OpTable& table) {
   OpDef definition =
       formula_op<cast>("Cast", {.size_rule = cast_sizes, .exact = true, .rows = rows::cast});
   definition.cpu = cast_cpu;
-  definition.channels_last = ChannelsLast::kNever;
   table.add(definition);
+  definition.channels_last = ChannelsLast::kNever;
   definition.op = "CastLike";
   definition.shape_inputs = {1};
   table.add(definition);

@@ -1,14 +1,17 @@
 #include "cpu_kernels/reference/conv.h"
 
-#include <array>
+#include <utility>
 
 #include "backend/ops/layout.h"
 #include "backend/ops/nn/arguments.h"
+#include "backend/ops/nn/conv_node.h"
 #include "backend/ops/nn/window.h"
 #include "backend/ops/rows/rules.h"
 #include "core/elements.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/conv.h"
+#include "cuda_kernels/nn/cudnn.h"
+#include "graph/passes/images.h"
 
 namespace winnow {
 namespace {
@@ -23,52 +26,59 @@ void convolve(CpuCall& call, const ConvPlan& plan, const ConvInputs& inputs, Ten
     conv_by_products(plan, inputs, y, call);
 }
 
-void conv_cpu(CpuCall& call) {
-  const ConvPlan plan = plan_conv(call, 1, 2);
-  compute_wide(call, plan.y.extents(),
-               [&](Tensor& y) { convolve(call, plan, conv_inputs(call, 2), y); });
-}
-
-Tensor with_channels_last(CpuCall& call, const Tensor& x, const Images& images) {
-  const StridedView planes = dense_view({images.batch, images.channels, images.positions});
-  return take_view(call, x, permuted(planes, std::array{0, 2, 1}), images.extents());
+Tensor rearranged(CpuCall& call, const Tensor& x, StridedView (*order)(const Shape&)) {
+  const StridedView view = order(to_shape(x.extents()));
+  return take_view(call, x, view, to_extents(view.extents));
 }
 
 Tensor expanded(CpuCall& call, const Tensor& x, const Shape& shape) {
   return take_view(call, x, broadcast_view(to_shape(x.extents()), shape), to_extents(shape));
 }
 
-// On floats, with the result's channels last: activation(x * weights + bias + residual).
-void folded_conv_cpu(CpuCall& call) {
-  enum Input : uint8_t { kX, kWeights, kBias, kResidual };
-  const Node& node = call.node();
-  ConvPlan plan = plan_conv(call, kWeights, kBias);
-  ConvInputs inputs = conv_inputs(call, kBias);
-  if (!plan.x.channels_last) {
-    plan.x.channels_last = plan.y.channels_last = true;
-    inputs.x = with_channels_last(call, inputs.x, plan.x);
+// The CPU's kernels take weights as ONNX has them, and images in the layout of their result.
+ConvInputs arranged_inputs(CpuCall& call, ConvPlan& plan) {
+  ConvInputs inputs = conv_inputs(call, kConvBias);
+  if (call.node().flag("channels_last_weights"))
+    inputs.weights = rearranged(call, inputs.weights, to_channels_first);
+  if (plan.x.channels_last != plan.y.channels_last) {
+    plan.x.channels_last = plan.y.channels_last;
+    inputs.x =
+        rearranged(call, inputs.x, plan.x.channels_last ? to_channels_last : to_channels_first);
   }
-  const Activation activation{static_cast<Activation::Kind>(node.integer("activation", 0)),
-                              node.real("alpha", 0), node.real("beta", 0)};
-  const Tensor residual = wide_input(call, kResidual);
-  Tensor y = call.output(0, DType::kFloat32, plan.y.extents());
-  if (!call.has_input(kResidual) || residual.extents() == y.extents()) {
-    plan.activation = activation;
+  return inputs;
+}
+
+void conv_cpu(CpuCall& call) {
+  ConvPlan plan = plan_conv_node(call);
+  ConvInputs inputs = arranged_inputs(call, plan);
+  const Tensor residual = wide_input(call, kConvResidual);
+  if (!call.has_input(kConvResidual) || residual.extents() == plan.y.extents()) {
     inputs.residual = residual;
-    return convolve(call, plan, inputs, y);
+    return compute_wide(call, plan.y.extents(),
+                        [&](Tensor& y) { convolve(call, plan, inputs, y); });
   }
+  const Activation activation = std::exchange(plan.activation, {});
+  Tensor y = call.allocate(DType::kFloat32, plan.y.extents());
   convolve(call, plan, inputs, y);
-  const Shape both = broadcast(to_shape(y.extents()), call.shape(kResidual));
+  const Shape both = broadcast(to_shape(y.extents()), call.shape(kConvResidual));
   Tensor sum = expanded(call, y, both);
   finish_conv(plan.y, {}, expanded(call, residual, both), activation, sum);
   call.set_output(0, sum);
 }
 
 void conv_transpose_cpu(CpuCall& call) {
-  const ConvPlan plan = plan_conv_transpose(call);
-  compute_wide(call, plan.y.extents(), [&](Tensor& y) {
-    conv_transpose(plan, conv_inputs(call, 2), y, multiply_for(call), call);
-  });
+  ConvPlan plan = plan_conv_node(call);
+  const bool channels_last = std::exchange(plan.y.channels_last, false);
+  const ConvInputs inputs = arranged_inputs(call, plan);
+  Tensor y = call.allocate(inputs.x.type(), plan.y.extents());
+  conv_transpose(plan, inputs, y, multiply_for(call), call);
+  if (channels_last) y = rearranged(call, y, to_channels_last);
+  call.set_output(0, as_type(call, y, call.type(0)));
+}
+
+std::string conv_lacks() {
+  if constexpr (WINNOW_HAS_CUDA) return cudnn_lack();
+  return "";
 }
 
 void col2im_cpu(CpuCall& call) {
@@ -93,16 +103,22 @@ void col2im_cpu(CpuCall& call) {
 }  // namespace
 
 void register_conv(OpTable& table) {
-  table.add({.op = "Conv", .cpu = conv_cpu, .cost = Cost::kHeavy, .rows = rows::conv});
-  table.add({.op = "Conv",
-             .domain = kInternalDomain,
-             .cpu = folded_conv_cpu,
-             .cost = Cost::kHeavy,
-             .rows = rows::conv});
-  table.add({.op = "ConvTranspose",
-             .cpu = conv_transpose_cpu,
-             .cost = Cost::kHeavy,
-             .rows = rows::image});
+  for (const std::string_view domain : {std::string_view(), kInternalDomain}) {
+    OpDef conv{.op = "Conv",
+               .domain = domain,
+               .cpu = conv_cpu,
+               .cuda = on_cuda(conv_cuda),
+               .cuda_takes = is_network_float,
+               .cuda_lacks = conv_lacks,
+               .cost = Cost::kHeavy,
+               .slides_weights = true,
+               .rows = rows::conv};
+    table.add(conv);
+    conv.op = "ConvTranspose";
+    conv.cpu = conv_transpose_cpu;
+    conv.rows = rows::image;
+    table.add(conv);
+  }
   table.add({.op = "Col2Im", .first_opset = 18, .cpu = col2im_cpu, .host_inputs = {1, 2}});
 }
 

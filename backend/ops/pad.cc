@@ -138,6 +138,7 @@ void register_pad(OpTable& table) {
              .cuda = on_cuda(pad_cuda),
              .host_inputs = {1, 3},
              .exact = true,
+             .channels_last = ChannelsLast::kTakesAxes,
              .rows = rows::pad});
 }
 

@@ -114,6 +114,7 @@ void add(OpTable& table, std::string_view op, OpDef traits = {}) {
   traits.cpu = [](CpuCall& call) { reduce_cpu(call, kKind); };
   traits.cuda = on_cuda([](CudaCall& call) { reduce_cuda(call, kKind); });
   traits.host_inputs = {1};
+  if (!gives_position(kKind)) traits.channels_last = ChannelsLast::kReduces;
   traits.rows = gives_position(kKind) ? rows::arg_reduce : rows::reduce;
   table.add(traits);
 }

@@ -267,6 +267,7 @@ Tensor take_view(CpuCall& call, const Tensor& x, const StridedView& view, Extent
 void register_strided(OpTable& table) {
   OpDef slice = view_op<plan_slice>("Slice", rows::slice);
   slice.filters = true;
+  slice.channels_last = ChannelsLast::kTakesAxes;
   table.add(slice);
   OpDef split = view_op<plan_split>("Split", rows::split);
   split.channels_last = ChannelsLast::kCutsOnAxis;

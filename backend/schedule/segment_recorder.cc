@@ -7,6 +7,13 @@
 
 namespace winnow {
 
+void* Advisors::get(std::string_view key, std::shared_ptr<void> (*make)()) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<void>& advisor = made_[std::string(key)];
+  if (!advisor) advisor = make();
+  return advisor.get();
+}
+
 DeviceRef SegmentRecorder::zeroed_scratch(int64_t bytes) {
   return add_buffer({.bytes = bytes, .zeroed = true});
 }

@@ -28,7 +28,8 @@ TuningValues::TuningValues(const std::map<std::string, int64_t>& overrides, int6
   for (const auto& [name, value] : overrides) entry(values_, name) = value;
   for (const TuningEntry& known : tuning_table()) check_range(known, values_[known.name]);
   constexpr int64_t kShares = 8;
-  for (const char* name : {"matmul_topk_tile_bytes", "matmul_max_workspace_bytes"})
+  for (const char* name :
+       {"matmul_topk_tile_bytes", "matmul_max_workspace_bytes", "conv_max_workspace_bytes"})
     entry(values_, name) = std::min(entry(values_, name), spare_bytes / kShares);
 }
 

@@ -57,7 +57,8 @@ Engine::Engine(const ModelLoader& load, const SessionOptions& options, const Eng
       runtime_(sibling != nullptr ? sibling->runtime_ : runtime_for(options)),
       gpu_(sibling != nullptr ? sibling->gpu_ : choose_gpu()),
       own_registry_(with_custom_ops(options_.custom_ops)),
-      program_(prepare_model(load, options_, registry_, cpu_resources(kDefaultRun)), registry_),
+      program_(make_program(prepare_model(load, options_, registry_, cpu_resources(kDefaultRun)),
+                            gpu_ != nullptr, registry_, cpu_resources(kDefaultRun))),
       executor_(program_, options_, gpu_.get()),
       inputs_(describe_ports(program_.model().inputs)),
       outputs_(describe_ports(program_.model().outputs)),
@@ -207,16 +208,26 @@ void Engine::warm_up(const std::map<std::string, Extents>& shapes, int concurren
 Plan Engine::plan(const std::vector<NamedValue>& inputs, const std::string& device) {
   const DeviceKind own = gpu_ ? device_.kind : DeviceKind::kCpu;
   const DeviceKind kind = device.empty() ? own : DeviceChoice::parse(device).kind;
+  if (kind == DeviceKind::kCpu || gpu_) return plan(program_, executor_, inputs, kind);
+  const Program for_gpu =
+      make_program(program_.model(), true, registry_, cpu_resources(kDefaultRun));
+  return plan(for_gpu, GpuExecutor(for_gpu, options_, nullptr), inputs, kind);
+}
+
+Plan Engine::plan(const Program& program, const GpuExecutor& executor,
+                  const std::vector<NamedValue>& inputs, DeviceKind kind) {
   Plan plan;
-  PlanReport report(program_, kind != DeviceKind::kCpu, plan);
+  PlanReport report(program, kind != DeviceKind::kCpu, plan);
   if (kind == DeviceKind::kCpu) return plan;
 
   Request request = make_request(inputs, kDefaultRun);
   request.by_size = kind == DeviceKind::kAuto;
   request.observer = &report;
   DescribingRunner runner(request, plan);
+  std::optional<DeviceScope> scope;
+  if (gpu_) scope.emplace(gpu_->index());
   try {
-    executor_.describe(request, runner);
+    executor.describe(request, runner);
   } catch (const InvalidArgument& error) {
     plan.incomplete = runner.lacked_stand_in()
                           ? "the rest depends on values that these inputs do not give"

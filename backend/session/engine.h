@@ -45,6 +45,8 @@ class Engine {
   static std::shared_ptr<Runtime::State> runtime_for(const SessionOptions& options);
   std::shared_ptr<Gpu> choose_gpu() const;
   CpuResources cpu_resources(const RunOptions& options);
+  Plan plan(const Program& program, const GpuExecutor& executor,
+            const std::vector<NamedValue>& inputs, DeviceChoice::Kind kind);
   void adopt_device_weights();
   void report(const UnseenErrors& errors);
   std::vector<Value> run_on_cpu(Request& request, Frame& frame);

@@ -35,9 +35,15 @@ int64_t spare_bytes(const Weights& weights, const Limits& limits, const Gpu* gpu
   return std::max<int64_t>(spare, 0);
 }
 
+std::map<std::string, int64_t> tuning_overrides(const SessionOptions& options) {
+  std::map<std::string, int64_t> overrides = options.tuning;
+  if (options.tf32) overrides.insert({{"conv_tf32", 1}, {"matmul_tf32", 1}});
+  return overrides;
+}
+
 LaunchLimits launch_limits(const Gpu* gpu, const TuningValues& tuning) {
   if (gpu == nullptr) return {DeviceTraits{}, tuning};
-  return {gpu->traits(), tuning, gpu->memory_limit()};
+  return {gpu->traits(), tuning, gpu->memory_limit(), std::make_shared<Advisors>()};
 }
 
 }  // namespace
@@ -46,7 +52,7 @@ GpuExecutor::GpuExecutor(const Program& program, const SessionOptions& options, 
     : program_(program),
       options_(options),
       weights_(upload_weights(program, gpu)),
-      tuning_(options.tuning, spare_bytes(weights_, options.limits, gpu)),
+      tuning_(tuning_overrides(options), spare_bytes(weights_, options.limits, gpu)),
       limits_(launch_limits(gpu, tuning_)),
       compile_(compile_for(options, gpu)),
       cache_(options.limits.host_bytes) {}

@@ -16,6 +16,20 @@ void add_generator_states(Model& model, Graph& graph, const Registry& registry) 
   }
 }
 
+OptimizeOptions passes_with(const Registry& registry, const CpuResources& cpu, bool rewrite) {
+  return {.evaluate =
+              [&](const Node& node, std::span<const Value> inputs, int64_t max_bytes) {
+                return fold_node(node, inputs, max_bytes, registry, cpu);
+              },
+          .is_random = [&](const Node& node) { return registry.resolve(node).random; },
+          .channels_last = [&](const Node& node) { return registry.resolve(node).channels_last; },
+          .has_gpu_library =
+              [&](const Node& node) {
+                return WINNOW_HAS_CUDA && missing_library(registry.resolve(node)).empty();
+              },
+          .rewrite = rewrite};
+}
+
 }  // namespace
 
 std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Value> inputs,
@@ -47,16 +61,14 @@ Model prepare_model(const ModelLoader& load, const SessionOptions& options,
                       .overridable = overridable,
                       .limits = options.limits,
                       .map_weights = options.map_weights});
-  optimize(model,
-           {.evaluate =
-                [&](const Node& node, std::span<const Value> inputs, int64_t max_bytes) {
-                  return fold_node(node, inputs, max_bytes, registry, cpu);
-                },
-            .is_random = [&](const Node& node) { return registry.resolve(node).random; },
-            .channels_last = [&](const Node& node) { return registry.resolve(node).channels_last; },
-            .rewrite = options.rewrites});
+  optimize(model, passes_with(registry, cpu, options.rewrites));
   add_generator_states(model, model.main, registry);
   return model;
+}
+
+Program make_program(Model model, bool for_gpu, const Registry& registry, const CpuResources& cpu) {
+  if (for_gpu) adapt_to_gpu(model, passes_with(registry, cpu, true));
+  return {std::move(model), registry, for_gpu};
 }
 
 }  // namespace winnow

@@ -19,4 +19,7 @@ std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Va
 Model prepare_model(const ModelLoader& load, const SessionOptions& options,
                     const Registry& registry, const CpuResources& cpu);
 
+// Only a program for the GPU loads the GPU's libraries, to learn whether they are there.
+Program make_program(Model model, bool for_gpu, const Registry& registry, const CpuResources& cpu);
+
 }  // namespace winnow

@@ -104,6 +104,7 @@ def stages(cores: int, simulated: bool) -> list[Stage]:
     workloads = chosen("workloads", [listing.name for listing in table.workloads()])
     sweeps = chosen("sweeps", [entry for entry, *_ in table.read_columns("sweeps.txt")])
     models = ["decoder"] if simulated else list(MODELS)
+    compiled = [name for name in models if name != "decoder"]
     host_times = [sys.executable, str(WORKER.with_name("host_times.py"))]
     host_times += ["--layers=1"] if simulated else []
     can_trace = not simulated and importlib.util.find_spec("torch") is not None
@@ -113,11 +114,12 @@ def stages(cores: int, simulated: bool) -> list[Stage]:
         Stage("tests", 100, tests, len(tests)),
         Stage("sanitizers", 50, [] if simulated else sanitizers, len(sanitizers)),
         Stage("soak", 25, [Job("soak", _worker("soak"), must_finish=True)], 1),
-        Stage("workloads", 115, _dealt("workloads", workloads, half), half),
+        Stage("workloads", 100, _dealt("workloads", workloads, half), half),
         Stage("kernels", 30, _dealt("kernels", workloads if can_trace else [], half), half),
         Stage("models", 50, _dealt("models", models, half), half),
+        Stage("compiled", 45, _dealt("compiled", compiled, half), half),
         Stage("host", 25, [Job("host times", host_times)], 1),
-        Stage("sweeps", 45, _dealt("sweeps", list(dict.fromkeys(sweeps)), half), half),
+        Stage("sweeps", 30, _dealt("sweeps", list(dict.fromkeys(sweeps)), half), half),
         Stage(
             "profile", 25, [] if simulated else [_profile(name) for name in workloads[::-1]], half
         ),

@@ -11,6 +11,7 @@ from driver.compare import Row
 from driver.report import markdown, microseconds
 
 from card.jobs import Outcome, Verdict, worst
+from card.models import ORT, OURS, WITH_TF32
 from card.stages import METRICS
 
 Record = dict[str, Any]
@@ -96,6 +97,14 @@ def _models(found: list[Record]) -> Iterator[str]:
             for each in sorted(found, key=lambda each: each["name"])
         ),
     )
+    runs = {(each["name"], each["runtime"]): each for each in found}
+    for name, precision in (("yolo11n", ""), ("yolo11n", WITH_TF32), ("yolo11n_fp16", "")):
+        ours, theirs = runs.get((name, OURS + precision)), runs.get((name, ORT + precision))
+        if ours and theirs:
+            yield (
+                f"- {name}{precision}: {theirs['latency'] / ours['latency']:.1f}x the speed of"
+                f" {ORT} (target 3x), and a first result after {ours['start']:.1f} s (target 2 s)"
+            )
 
 
 def _sweeps(found: list[Record]) -> Iterator[str]:

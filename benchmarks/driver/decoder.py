@@ -4,46 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
-Array = NDArray[Any]
-
-
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.weights: list[Any] = []
-        self._random = np.random.default_rng(0)
-
-    def constant(self, value: Any, dtype: type = np.int64) -> str:
-        self.weights.append(
-            numpy_helper.from_array(np.array(value, dtype), f"c{len(self.weights)}")
-        )
-        return str(self.weights[-1].name)
-
-    def weight(self, *shape: int) -> str:
-        return self.constant(self._random.standard_normal(shape) / shape[0] ** 0.5, np.float32)
-
-    def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        output = output or f"v{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
-        return output
-
-    def length(self, value: str, axis: int) -> str:
-        return self.op("Gather", self.op("Shape", value), self.constant(axis))
-
-    def unsqueeze(self, value: str, *axes: int) -> str:
-        return self.op("Unsqueeze", value, self.constant(axes))
-
-    def shape(self, *lengths: str | int) -> str:
-        parts = [
-            self.unsqueeze(n, 0) if isinstance(n, str) else self.constant([n]) for n in lengths
-        ]
-        return self.op("Concat", *parts, axis=0)
-
-    def last_axis(self, value: str, start: int, end: int) -> str:
-        return self.op("Slice", value, *(self.constant([n]) for n in (start, end, -1)))
+from driver.graph_writer import Array, GraphWriter
 
 
 @dataclass(frozen=True)
@@ -71,7 +34,7 @@ class Decoder:
         } | {f"past.{name}": random.standard_normal(shape, np.float32) for name in self.caches()}
 
     def model(self) -> bytes:
-        g = _Graph()
+        g = GraphWriter()
         x = g.op("Gather", g.weight(self.vocabulary, self.width), "ids")
         rotation, bias = self._rotation(g), self._attention_bias(g)
         for layer in range(self.layers):
@@ -92,13 +55,13 @@ class Decoder:
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
         return bytes(model.SerializeToString())
 
-    def _rotation(self, g: _Graph) -> tuple[str, str]:
+    def _rotation(self, g: GraphWriter) -> tuple[str, str]:
         rates = 1e4 ** -np.tile(np.arange(0, 1, 2 / self.head_width), 2)
         positions = g.unsqueeze(g.op("Cast", "positions", to=TensorProto.FLOAT), 1, 3)
         angles = g.op("Mul", positions, g.constant(rates, np.float32))
         return g.op("Cos", angles), g.op("Sin", angles)
 
-    def _attention_bias(self, g: _Graph) -> str:
+    def _attention_bias(self, g: GraphWriter) -> str:
         past, total, one = g.length("past.0.key", 2), g.length("mask", 1), g.constant(1)
         queries = g.unsqueeze(g.op("Range", past, total, one), 1)
         causal = g.op("LessOrEqual", g.op("Range", g.constant(0), total, one), queries)
@@ -106,14 +69,14 @@ class Decoder:
         allowed, barred = g.constant(0, np.float32), g.constant(-1e30, np.float32)
         return g.op("Where", g.op("And", causal, given), allowed, barred)
 
-    def _normalize(self, g: _Graph, x: str) -> str:
+    def _normalize(self, g: GraphWriter, x: str) -> str:
         mean = g.op("ReduceMean", g.op("Pow", x, g.constant(2, np.float32)), g.constant([-1]))
         root = g.op("Sqrt", g.op("Add", mean, g.constant(1e-6, np.float32)))
         scaled = g.op("Mul", x, g.op("Div", g.constant(1, np.float32), root))
         return g.op("Mul", g.weight(self.width), scaled)
 
     def _attention(
-        self, g: _Graph, x: str, layer: int, rotation: tuple[str, str], bias: str
+        self, g: GraphWriter, x: str, layer: int, rotation: tuple[str, str], bias: str
     ) -> str:
         batch, tokens, half = g.length(x, 0), g.length(x, 1), self.head_width // 2
 
@@ -146,7 +109,7 @@ class Decoder:
         joined = g.op("Reshape", by_token, g.shape(batch, tokens, -1))
         return g.op("MatMul", joined, g.weight(self.width, self.width))
 
-    def _feed_forward(self, g: _Graph, x: str) -> str:
+    def _feed_forward(self, g: GraphWriter, x: str) -> str:
         gate, up = (g.op("MatMul", x, g.weight(self.width, 2 * self.width)) for _ in range(2))
         gated = g.op("Mul", g.op("Mul", gate, g.op("Sigmoid", gate)), up)
         return g.op("MatMul", gated, g.weight(2 * self.width, self.width))

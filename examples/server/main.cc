@@ -14,6 +14,8 @@ int main(int argc, char** argv) try {
   app.add_option("--device", settings.session.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--threads", settings.session.threads,
                  "For CPU kernels; 0 is one for each usable core");
+  app.add_flag("--tf32", settings.session.tf32,
+               "Let the GPU's convolutions and products round floats to TF32");
   app.add_flag("--map-weights", settings.session.map_weights,
                "Map external weights; changing their file meanwhile can then crash the server");
   app.add_option("--workers", settings.workers, "Runs at once")->check(CLI::Range(1, 1024));

@@ -4,6 +4,21 @@
 #include "graph/passes/quantized.h"
 
 namespace winnow {
+namespace {
+
+// Copies of a node share its bodies.
+void unshare_bodies(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    for (Attribute& attribute : node.attributes) {
+      auto* body = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
+      if (body == nullptr) continue;
+      *body = std::make_shared<Graph>(**body);
+      unshare_bodies(**body);
+    }
+  }
+}
+
+}  // namespace
 
 void optimize(Model& model, const OptimizeOptions& options) {
   const auto fold = [&](Conversions conversions) {
@@ -27,6 +42,11 @@ void optimize(Model& model, const OptimizeOptions& options) {
     Sweep::run(model, {fold(Conversions::kFoldIfSmall)});
   }
   update_captures(model);
+}
+
+void adapt_to_gpu(Model& model, const OptimizeOptions& options) {
+  unshare_bodies(model.main);
+  Sweep::run(model, {lay_out_weights(options)});
 }
 
 }  // namespace winnow

@@ -23,11 +23,17 @@ struct OptimizeOptions {
 
   std::function<ChannelsLast(const Node&)> channels_last;
 
+  // Whether the library that the node needs on the GPU is there. Asking loads it.
+  std::function<bool(const Node&)> has_gpu_library;
+
   // Off: only fold constants and drop dead nodes, so that the graph is as the model wrote it.
   bool rewrite = true;
 };
 
 // Runs the passes on the main graph and every subgraph, and leaves Node::captures up to date.
 void optimize(Model& model, const OptimizeOptions& options);
+
+// Runs the passes that only suit the GPU, on an optimised model. Its copies stay as they are.
+void adapt_to_gpu(Model& model, const OptimizeOptions& options);
 
 }  // namespace winnow

@@ -47,11 +47,15 @@ bool fuse_bag_sequence(Node& node, Sweep& sweep);
 // A product that only TopK reads becomes MatMulTopK, which need not hold all of it.
 bool fuse_matmul_topk(Node& node, Sweep& sweep);
 
-// BatchNormalization of a Conv's result goes into that Conv's weights.
+// BatchNormalization of a convolution's result, or a Mul or Add by channel, goes into its weights
+// and bias.
 bool fold_batch_norm(Node& node, Sweep& sweep);
 
 // Convolutions keep their results with the channel axis last, as do the ops between them, and take
 // in the residual sum and the activation that follow.
 Sweep::Pass use_channels_last(const OptimizeOptions& options);
+
+// For the GPU: such a convolution's weights get their channels last too.
+Sweep::Pass lay_out_weights(const OptimizeOptions& options);
 
 }  // namespace winnow

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
 
 #include "core/plans/activation.h"
 #include "core/portable.h"
+#include "graph/passes/images.h"
 #include "graph/passes/passes.h"
 
 namespace winnow {
@@ -27,11 +29,16 @@ std::optional<int64_t> twin_axis(int64_t axis, int rank) {
   return twin_axes(rank)[axis < 0 ? axis + rank : axis];
 }
 
-// The internal ops have no training mode, and give no indices.
-bool fits_internal_op(const Node& node) {
-  const auto is_absent = [](ValueId output) { return output == kNoValue; };
-  return !node.flag("training_mode") && node.integer("spatial", 1) == 1 &&
-         std::all_of(node.outputs.begin() + 1, node.outputs.end(), is_absent);
+bool is_conv(const Node& node) { return is_any_of(node, {"Conv", "ConvTranspose"}); }
+
+// Nothing if one is out of range.
+std::optional<Extents> twin_axes(Extents axes, int rank) {
+  for (int64_t& axis : axes) {
+    const std::optional<int64_t> moved = twin_axis(axis, rank);
+    if (!moved) return std::nullopt;
+    axis = *moved;
+  }
+  return axes;
 }
 
 std::optional<float> clip_bound(const Node& node, int input, float absent, const Sweep& sweep) {
@@ -61,12 +68,15 @@ class ChannelsLastPass {
 
   bool operator()(const Node& node, Sweep& sweep) {
     if (node.inputs.empty() || node.outputs.empty()) return false;
-    if (is_op(node, "Conv")) return convert_conv(node, sweep);
+    if (is_conv(node)) return convert_conv(node, sweep);
     const auto image =
         std::ranges::find_if(node.inputs, [&](ValueId input) { return twins_.contains(input); });
     if (image == node.inputs.end()) return false;
     const int rank = twins_.at(*image).rank;
-    if (is_op(node, "Transpose")) return cancel_transpose(node, rank, sweep);
+    if (is_op(node, "Transpose")) return merge_transposes(node, rank, sweep);
+    if (is_op(node, "Shape")) return measure_twin(node, rank, sweep);
+    if (options_.channels_last(node) == ChannelsLast::kReduces && !node.flag("keepdims"))
+      return reduce_twin(node, rank, sweep);
 
     std::optional<Node> twin = fold_into_conv(node, rank, sweep);
     if (!twin) twin = on_twins(node, rank, sweep);
@@ -85,15 +95,28 @@ class ChannelsLastPass {
     return found != twins_.end() && found->second.rank == rank ? found->second.value : kNoValue;
   }
 
+  // The same, or else a new one if a convolution has shown the value to be an image. Otherwise one
+  // input with its channels first would spread that layout down a whole chain of residual sums.
+  ValueId twin_or_transpose(const Node& reader, ValueId value, int rank, Sweep& sweep) const {
+    if (const ValueId twin = twin_of(value, rank); twin != kNoValue) return twin;
+    const auto read = convolved_.find(value);
+    if (read == convolved_.end() || read->second.rank != rank ||
+        !sweep.is_visible(read->second.value))
+      return kNoValue;
+    return sweep.builder(reader).add("Transpose", sweep.element(value), {value},
+                                     {{"perm", channels_last_order(rank)}});
+  }
+
   // Adds `twin`, and the Transposes that turn its results into those of `origin`.
   void add(Node twin, const Node& origin, int rank, Sweep& sweep) {
     twin.outputs = origin.outputs;
     for (ValueId& output : twin.outputs) {
       if (output == kNoValue) continue;
       const ValueId original = output;
-      output = add_value(sweep.model(),
-                         {.name = sweep.model().values[original].name + "/channels_last",
-                          .type = {.kind = ValueKind::kTensor, .element = DType::kFloat32}});
+      output =
+          add_value(sweep.model(),
+                    {.name = sweep.model().values[original].name + "/channels_last",
+                     .type = {.kind = ValueKind::kTensor, .element = sweep.element(original)}});
       twins_[original] = {output, rank};
     }
     sweep.add(std::move(twin));
@@ -104,8 +127,8 @@ class ChannelsLastPass {
   }
 
   bool convert_conv(const Node& node, Sweep& sweep) {
-    const Tensor* weights = sweep.tensor(node.inputs[1]);
-    if (weights == nullptr || weights->type() != DType::kFloat32 || weights->rank() < 3)
+    const Tensor* weights = sweep.weight(node.inputs[1]);
+    if (weights == nullptr || !is_network_float(weights->type()) || weights->rank() < 3)
       return false;
     const int rank = weights->rank();
     Node conv = node;
@@ -115,28 +138,67 @@ class ChannelsLastPass {
     if (transpose != nullptr && transpose->integers("perm") == twin_axes(rank)) {
       conv.inputs[0] = transpose->inputs[0];
     } else {
-      // Not by a Transpose, which would go to the GPU and back.
+      // Not by a Transpose, so that it is the convolution that refuses a wrong rank.
       set_attribute(conv, {"channels_first_input", int64_t{1}});
     }
     add(std::move(conv), node, rank, sweep);
+    convolved_[node.inputs[0]] = twins_.at(node.outputs[0]);
     return true;
   }
 
-  bool cancel_transpose(const Node& node, int rank, Sweep& sweep) const {
+  bool merge_transposes(const Node& node, int rank, Sweep& sweep) const {
     const Extents& perm = node.integers("perm");
-    if (std::ssize(perm) != rank) return false;
-    for (int axis = 0; axis < rank; ++axis)
-      if (twin_axis(perm[axis], rank) != axis) return false;
-    sweep.replace(node, node.outputs[0], twin_of(node.inputs[0], rank));
+    const auto is_negative = [](int64_t axis) { return axis < 0; };
+    const std::optional<Extents> merged = twin_axes(perm, rank);
+    if (!merged || std::ranges::any_of(perm, is_negative) ||
+        !std::ranges::is_permutation(*merged, twin_axes(rank)))
+      return false;
+    const ValueId twin = twin_of(node.inputs[0], rank);
+    if (std::ranges::is_sorted(*merged)) {
+      sweep.replace(node, node.outputs[0], twin);
+    } else {
+      Node transpose = node;
+      transpose.inputs = {twin};
+      set_attribute(transpose, {"perm", *merged});
+      sweep.add(std::move(transpose));
+    }
     return true;
   }
 
-  // The convolution that computes `value` for one reader alone, and has no activation yet.
+  bool measure_twin(const Node& node, int rank, Sweep& sweep) const {
+    const auto position = [&](const char* name, int64_t absent) {
+      const int64_t axis = node.integer(name, absent);
+      return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+    };
+    const Extents axes = twin_axes(rank);
+    const int64_t start = position("start", 0), end = std::max(start, position("end", rank));
+    Builder add = sweep.builder(node);
+    const ValueId shape = add.shape_of(twin_of(node.inputs[0], rank));
+    add.define(node.outputs[0], "Gather",
+               {shape, add.list({axes.begin() + start, axes.begin() + end})});
+    return true;
+  }
+
+  // Without the channel axis, or without all those that it has passed, the layouts are one.
+  bool reduce_twin(Node node, int rank, Sweep& sweep) const {
+    node.inputs[0] = twin_of(node.inputs[0], rank);
+    if (node.inputs[0] == kNoValue || !renumber_axes(node, 1, std::nullopt, rank, sweep))
+      return false;
+    const Extents axes = *sweep.integers(node.inputs[1]);
+    const auto drops = [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; };
+    if (!drops(rank - 1) && !std::ranges::all_of(std::views::iota(1, rank - 1), drops))
+      return false;
+    sweep.add(std::move(node));
+    return true;
+  }
+
+  // The convolution that computes `value` for one reader alone, and has no activation yet. One in
+  // 16 bits takes nothing in, so that it still rounds after each op.
   const Node* open_conv(ValueId value, int rank, const Sweep& sweep) const {
     const Node* conv = sweep.producer(twin_of(value, rank));
     const bool is_open = conv != nullptr && conv->op == "Conv" && !conv->has("activation") &&
-                         sweep.is_local(value) && sweep.uses(value) == 1 &&
-                         sweep.uses(conv->outputs[0]) == 1;
+                         sweep.element(value) == DType::kFloat32 && sweep.is_local(value) &&
+                         sweep.uses(value) == 1 && sweep.uses(conv->outputs[0]) == 1;
     return is_open ? conv : nullptr;
   }
 
@@ -151,12 +213,13 @@ class ChannelsLastPass {
     return folded;
   }
 
-  std::optional<Node> with_residual(const Node& node, int rank, const Sweep& sweep) const {
+  std::optional<Node> with_residual(const Node& node, int rank, Sweep& sweep) const {
     if (!is_any_of(node, {"Add", "Sum"}) || node.inputs.size() != 2) return std::nullopt;
     for (const int side : {0, 1}) {
       const Node* conv = open_conv(node.inputs[side], rank, sweep);
-      const ValueId residual = twin_of(node.inputs[1 - side], rank);
-      if (conv == nullptr || residual == kNoValue || conv->inputs.size() > kResidualInput) continue;
+      if (conv == nullptr || conv->inputs.size() > kResidualInput) continue;
+      const ValueId residual = twin_or_transpose(node, node.inputs[1 - side], rank, sweep);
+      if (residual == kNoValue) continue;
       Node folded = *conv;
       folded.inputs.resize(kResidualInput, kNoValue);
       folded.inputs.push_back(residual);
@@ -166,7 +229,7 @@ class ChannelsLastPass {
   }
 
   // A copy of the convolution, here, that also does what `node` does. The first one dies.
-  std::optional<Node> fold_into_conv(const Node& node, int rank, const Sweep& sweep) const {
+  std::optional<Node> fold_into_conv(const Node& node, int rank, Sweep& sweep) const {
     std::optional<Node> folded = with_activation(node, rank, sweep);
     if (!folded) folded = with_residual(node, rank, sweep);
     if (folded) add_sources(*folded, node);
@@ -176,10 +239,8 @@ class ChannelsLastPass {
   // A constant that varies only by channel has a twin that is a view of it.
   static ValueId constant_twin(const Node& node, ValueId value, int rank, Sweep& sweep) {
     const Tensor* constant = sweep.tensor(value);
-    if (constant == nullptr || constant->rank() > rank) return kNoValue;
+    if (constant == nullptr || !varies_by_channel(*constant, rank)) return kNoValue;
     if (constant->size() == 1) return value;
-    const int channel_axis = constant->rank() + 1 - rank;
-    if (channel_axis < 0 || constant->extents()[channel_axis] != constant->size()) return kNoValue;
     return sweep.builder(node).constant(constant->view({constant->size()}));
   }
 
@@ -188,11 +249,33 @@ class ChannelsLastPass {
                                     Sweep& sweep) const {
     for (ValueId& input : std::span(node.inputs).first(images)) {
       if (input == kNoValue) continue;
-      const ValueId twin = twin_of(input, rank);
+      const ValueId twin = twin_or_transpose(node, input, rank, sweep);
       input = twin == kNoValue && broadcasts ? constant_twin(node, input, rank, sweep) : twin;
       if (input == kNoValue) return std::nullopt;
     }
     return node;
+  }
+
+  // Renumbers the axes in an input. Without it, the op takes the first `absent` ones.
+  static bool renumber_axes(Node& node, int input, std::optional<int64_t> absent, int rank,
+                            Sweep& sweep) {
+    std::optional<Extents> axes = sweep.integers(input_at(node, input));
+    if (input_at(node, input) == kNoValue && absent && *absent <= rank) {
+      axes.emplace(*absent);
+      std::iota(axes->begin(), axes->end(), 0);
+    }
+    if (axes) axes = twin_axes(*axes, rank);
+    if (!axes || axes->empty()) return false;
+    node.inputs.resize(std::max<std::size_t>(node.inputs.size(), input + 1), kNoValue);
+    node.inputs[input] = sweep.builder(node).list(*axes);
+    return true;
+  }
+
+  // Slice without axes takes as many as it has starts, and Pad takes all.
+  static std::optional<int64_t> implied_axes(const Node& node, int rank, const Sweep& sweep) {
+    if (!is_op(node, "Slice")) return rank;
+    const Tensor* starts = sweep.tensor(node.inputs[1]);
+    return starts != nullptr ? std::optional(starts->size()) : std::nullopt;
   }
 
   // The same node for twins, if there is one.
@@ -205,10 +288,15 @@ class ChannelsLastPass {
       set_attribute(node, {"axis", *axis});
     } else if (form == kListsAxes && node.integers("axes").empty()) {
       set_attribute(node, {"axes", twin_axes(rank)});
-    } else if (form == kInternalOp && fits_internal_op(node)) {
+    } else if (form == kTakesAxes) {
+      if (!renumber_axes(node, 3, implied_axes(node, rank, sweep), rank, sweep))
+        return std::nullopt;
+    } else if (form == kReduces) {
+      if (!renumber_axes(node, 1, std::nullopt, rank, sweep)) return std::nullopt;
+    } else if (form == kInternalOp && gives_only_inference(node)) {
       node.domain = kInternalDomain;
     } else if (form != kElementwise || node.outputs[0] == kNoValue ||
-               sweep.element(node.outputs[0]) != DType::kFloat32) {
+               !is_network_float(sweep.element(node.outputs[0]))) {
       return std::nullopt;
     }
     const std::size_t images =
@@ -218,6 +306,7 @@ class ChannelsLastPass {
 
   const OptimizeOptions& options_;
   std::unordered_map<ValueId, Twin> twins_;
+  std::unordered_map<ValueId, Twin> convolved_;  // For a convolution's input, its result.
 };
 
 }  // namespace

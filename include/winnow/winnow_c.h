@@ -225,6 +225,7 @@ enum {
   WINNOW_NO_FUSION = 4,
   WINNOW_NO_CUDA_GRAPHS = 8,
   WINNOW_SEPARATE_BUFFERS = 16,
+  WINNOW_TF32 = 32,  // Lets the GPU's convolutions and matrix products round floats to TF32.
 };
 
 typedef struct winnow_tuning {

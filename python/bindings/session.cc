@@ -249,6 +249,7 @@ SessionOptions to_session_options(const nb::dict& given) {
   read(given, "device", options.device);
   read(given, "threads", options.threads);
   read(given, "map_weights", options.map_weights);
+  read(given, "tf32", options.tf32);
   read(given, "overridable", options.overridable);
   read(given, "host_memory", options.limits.host_bytes);
   read(given, "device_memory", options.limits.device_bytes);

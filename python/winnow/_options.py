@@ -69,6 +69,7 @@ class SessionOptions(TypedDict, total=False):
     threads: int
     data_folder: FilePath
     map_weights: bool
+    tf32: bool
     overridable: Sequence[str]
     device_weights: Mapping[str, Any]
     pool: GpuPool | None

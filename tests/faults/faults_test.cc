@@ -82,6 +82,12 @@ constexpr const char* kLoop = R"(<ir_version: 10, opset_import: ["": 18]>
 constexpr const char* kProduct = R"(<ir_version: 10, opset_import: ["": 18]>
   product (float[n] x) => (float y) { y = MatMul(x, x) })";
 
+constexpr const char* kConvolution = R"(<ir_version: 10, opset_import: ["": 18]>
+  convolution (float[n] x) => (float[1, 1, n] y) <int64[2] axes = {0, 1}, float[1, 1, 1] w = {2}> {
+    row = Unsqueeze(x, axes)
+    y = Conv(row, w)
+  })";
+
 constexpr const char* kChain = R"(<ir_version: 10, opset_import: ["": 18]>
   chain (float[n] x) => (float[n] y) {
     square = Mul(x, x)
@@ -237,6 +243,7 @@ TEST_F(Faults, OnTheGpuInATail) { fail_each_on_the_gpu(kTail); }
 TEST_F(Faults, OnTheGpuAroundAReadBack) { fail_each_on_the_gpu(kReadBack); }
 TEST_F(Faults, OnTheGpuInALoop) { fail_each_on_the_gpu(kLoop); }
 TEST_F(Faults, InCublas) { fail_each_on_the_gpu(kProduct); }
+TEST_F(Faults, InCudnn) { fail_each_on_the_gpu(kConvolution); }
 
 TEST_F(Faults, ThatLoseTheContext) {
   use(kReadBack, "cuda");

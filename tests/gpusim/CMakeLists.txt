@@ -9,9 +9,14 @@ endif()
 
 # Each function that the real libraries export gets a weak definition, which reports it as not
 # modelled.
+get_target_property(cudart CUDA::cudart IMPORTED_LOCATION)
+get_target_property(cublas CUDA::cublas IMPORTED_LOCATION)
+set(cudnn "")
+if(WINNOW_HAS_CUDNN AND WINNOW_CUDNN_LIBRARY)
+  set(cudnn ${WINNOW_CUDNN_LIBRARY})
+endif()
 set(functions "")
-foreach(name cudart cublas)
-  get_target_property(real CUDA::${name} IMPORTED_LOCATION)
+foreach(real ${cudart} ${cublas} ${cudnn})
   execute_process(COMMAND ${CMAKE_NM} -D --defined-only ${real}
     OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL " T _*cu[A-Za-z0-9_]+" exported "${symbols}")
@@ -35,10 +40,12 @@ find_package(zstd CONFIG REQUIRED)
 target_link_libraries(gpusim_device PRIVATE zstd::libzstd_shared)
 winnow_precompile(gpusim_device)
 
-# One library answers to both names, so that cuBLAS shares the runtime's streams and memory. It has
-# its own C++ library, so a test that replaces operator new does not reach into it.
+# One library answers to all the names, so that cuBLAS and cuDNN share the runtime's streams and
+# memory. It has its own C++ library, so a test that replaces operator new does not reach into it.
 set(stand_ins ${PROJECT_BINARY_DIR}/lib/gpusim)
 file(GLOB runtime CONFIGURE_DEPENDS runtime/*.cc)
+file(GLOB cudnn_sources runtime/cudnn*.cc)
+list(REMOVE_ITEM runtime ${cudnn_sources})
 add_library(gpusim_cudart SHARED ${runtime} ${CMAKE_CURRENT_BINARY_DIR}/missing.cc)
 target_link_libraries(gpusim_cudart PRIVATE gpusim_device)
 winnow_precompile(gpusim_cudart)
@@ -62,3 +69,18 @@ add_dependencies(gpusim_tests gpusim)
 set(self_tests --devices 2 --max-instructions 10000000 -- $<TARGET_FILE:gpusim_tests> --gtest_brief=1)
 add_test(NAME gpusim COMMAND gpusim ${self_tests})
 add_test(NAME gpusim_seeded COMMAND gpusim --seed 1 ${self_tests})
+
+if(cudnn)
+  target_sources(gpusim_cudart PRIVATE ${cudnn_sources})
+  set_source_files_properties(${cudnn_sources} tests/cudnn_test.cc PROPERTIES
+    INCLUDE_DIRECTORIES ${WINNOW_CUDNN_INCLUDE_DIR})
+  file(CREATE_LINK libcudart.so.13 ${stand_ins}/libcudnn.so.9 SYMBOLIC)
+
+  # A program of its own, since a machine with a card need not have cuDNN.
+  add_executable(gpusim_cudnn_tests tests/cudnn_test.cc)
+  target_link_libraries(gpusim_cudnn_tests PRIVATE CUDA::cudart ${cudnn} GTest::gtest_main)
+  target_compile_options(gpusim_cudnn_tests PRIVATE -O0)
+  add_test(NAME gpusim_cudnn COMMAND gpusim -- $<TARGET_FILE:gpusim_cudnn_tests> --gtest_brief=1)
+  # The real library's descriptors need no card.
+  add_test(NAME real_cudnn COMMAND gpusim_cudnn_tests --gtest_brief=1 --gtest_filter=CudnnDescriptors.*)
+endif()

@@ -27,7 +27,8 @@ struct Counters {
   // Levels, which reset_counters() leaves alone.
   uint64_t live_device_bytes = 0;
   uint64_t live_pinned_bytes = 0;
-  uint64_t live_handles = 0;  // Streams, events, graphs, pools, libraries and cuBLAS handles.
+  uint64_t live_handles =
+      0;  // Streams, events, graphs, pools, libraries, and those of cuBLAS and cuDNN.
 };
 
 namespace detail {

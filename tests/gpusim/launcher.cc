@@ -32,7 +32,7 @@ Runs a CUDA program on a PTX interpreter. Exits with the program's status, or wi
   --no-checks           check only bounds, alignment and use after free, which is faster
   --max-instructions N  warp instructions that may pass without a block ending (default 10^9)
   --decode-all          decode every kernel as it is loaded, not at its first launch
-  --fail-call N         make each process's Nth CUDA or cuBLAS call fail
+  --fail-call N         make each process's Nth CUDA, cuBLAS or cuDNN call fail
   --fail-allocation N   make each process's Nth device or pinned allocation fail
   --devices N           the number of cards (default 1)
   --card DEFECT         cards that cannot serve: old-driver, old-card, no-image, no-pools or broken

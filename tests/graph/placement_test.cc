@@ -59,8 +59,8 @@ TEST(Placement, SelectingBetweenCpuNodesGoesToTheGpu) {
 
 TEST(Placement, ABackboneOnTheCpuAndItsTailTakeOneWait) {
   const std::string graph = R"(
-    g (float[1, 1, h, w] image, float[1, 1, 1, 1] filter) => (float[1, 3] best, int64[1, 3] at)
-    <float half = {0.5}, int64[1] k = {3}> {
+    g (double[1, 1, h, w] image, double[1, 1, 1, 1] filter) => (double[1, 3] best, int64[1, 3] at)
+    <double half = {0.5}, int64[1] k = {3}> {
       [prepare] centred = Sub(image, half)
       first = Conv(centred, filter)
       gate = Sigmoid(first)
@@ -69,12 +69,23 @@ TEST(Placement, ABackboneOnTheCpuAndItsTailTakeOneWait) {
       scores = Flatten(second)
       [rank] best, at = TopK(scores, k)
     })";
+  const std::vector<Tensor> inputs = {random_real(kFloat64, {1, 1, 200, 200}, -1, 1),
+                                      random_real(kFloat64, {1, 1, 1, 1}, -1, 1)};
   for (const char* device : {"cuda", "auto"}) {
-    const Plan plan = plan_of(graph, {reals({1, 1, 200, 200}), reals({1, 1, 1, 1})}, device);
+    const Plan plan = plan_of(graph, inputs, device);
     EXPECT_EQ(plan.segments.size(), 1) << device;
     EXPECT_EQ(node_named(plan, "prepare").place, Place::kCpu);
     EXPECT_EQ(node_named(plan, "rank").place, Place::kCuda);
   }
+}
+
+TEST(Placement, AConvolutionBetweenCpuNodesGoesToTheGpu) {
+  const Plan plan = plan_of(between_cpu_nodes(R"(
+      image = Reshape(a, squares)
+      w = Constant<value = float[2, 2, 1] {1, 2, 3, 4}>()
+      [middle] mixed = Conv(image, w))"),
+                            kSquares);
+  EXPECT_EQ(node_named(plan, "middle").place, Place::kCuda);
 }
 
 TEST(Placement, AnInexactNodeIsPlacedAlikeAtEverySize) {

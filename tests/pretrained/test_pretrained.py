@@ -4,11 +4,13 @@ micromamba create -y -p .deps/peers -f environment-peers.yml
 .deps/peers/bin/pytest tests/pretrained
 """
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from programs import has_real_gpu, parse_model, read_outputs, winnow, write_data
+from programs import HAS_CUDA, has_real_gpu, parse_model, read_outputs, winnow, write_data
 
 transformers = pytest.importorskip("transformers", reason="see environment-peers.yml")
 torch = pytest.importorskip("torch")
@@ -54,6 +56,15 @@ def both_runtimes(model, feeds, device, folder):
     result = winnow("run", model, "--data", data, "--output-dir", folder / "out", device=device)
     assert result.returncode == 0, result.stderr
     return read_outputs(folder / "out"), peer.run(None, feeds)
+
+
+def assert_all_on_the_gpu_with_one_wait(model, folder):
+    if not HAS_CUDA:
+        return
+    result = winnow("plan", model, "--data", folder / "data", "--json", "--device", "cuda")
+    plan = json.loads(result.stdout)
+    assert [node for node in plan["nodes"] if node["place"] == "cpu"] == []
+    assert (plan["waits"], plan["incomplete"]) == (1, "")
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -135,6 +146,7 @@ def test_detr_detects_the_same_objects(device, tmp_path):
     np.testing.assert_array_equal(labels, peers[1])
     np.testing.assert_allclose(boxes, peers[2], atol=0.05)
     assert module.detr.config.id2label[labels[0]] == "clock"
+    assert_all_on_the_gpu_with_one_wait(model, tmp_path)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -149,7 +161,7 @@ def test_a_classifier_with_an_attached_top_k_gives_the_same_labels(device, tmp_p
         (torch.from_numpy(clock),),
         plain,
         input_names=["images"],
-        dynamic_axes={"images": {0: "batch"}},
+        dynamic_axes={"images": {0: "batch", 2: "height", 3: "width"}},
         opset_version=17,
         dynamo=False,
     )
@@ -162,3 +174,11 @@ def test_a_classifier_with_an_attached_top_k_gives_the_same_labels(device, tmp_p
     with torch.no_grad():
         np.testing.assert_array_equal(labels, classifier(torch.from_numpy(images)).topk(5).indices)
     assert "clock" in timm.data.ImageNetInfo().index_to_description(labels[0, 0])
+
+    # Small enough for the simulator.
+    if HAS_CUDA:
+        small = {"images": np.ascontiguousarray(clock[..., 1::3, 1::3])}
+        (scores, labels), peers = both_runtimes(model, small, "cuda", tmp_path)
+        np.testing.assert_allclose(scores, peers[0], atol=1e-4)
+        np.testing.assert_array_equal(labels, peers[1])
+        assert_all_on_the_gpu_with_one_wait(model, tmp_path)

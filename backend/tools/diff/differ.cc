@@ -40,6 +40,12 @@ SessionOptions node_by_node(SessionOptions options) {
   return options;
 }
 
+bool allows_tf32(const SessionOptions& options) {
+  return options.tf32 || std::ranges::any_of(options.tuning, [](const auto& entry) {
+           return entry.first.ends_with("_tf32") && entry.second != 0;
+         });
+}
+
 bool all_pass(const std::vector<Finding>& findings) {
   return std::ranges::all_of(findings, [](const Finding& at) { return at.difference.passed(); });
 }
@@ -111,7 +117,8 @@ class Differ::State {
     const Request request = engine_.make_request(data.inputs, run);
     Baseline baseline{program(), options_};
     try {
-      baseline.reference = record_reference(program(), request);
+      baseline.reference = record_reference(program(), request,
+                                            session_.uses_gpu() && allows_tf32(session_options_));
     } catch (const InvalidArgument& refusal) {
       result.plan = check_same_refusal(data, run, refusal, result.plan_stats);
       if (result.plan->passed) throw;

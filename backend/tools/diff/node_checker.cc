@@ -5,6 +5,7 @@
 #include <limits>
 #include <set>
 
+#include "backend/tools/diff/convolution_bound.h"
 #include "core/dispatch.h"
 #include "core/elements.h"
 
@@ -176,6 +177,12 @@ void NodeChecker::compare(const Step& step, const Execution& expected,
     if (rounding != Rounding::kNone)
       tolerance = tolerance_for(finding.value, wanted, rounding, baseline_.options);
     finding.difference = measure(outputs[i], wanted, tolerance);
+    if (!finding.difference.passed() && isolated && tolerance && step.definition->slides_weights &&
+        !has_own_tolerance(finding.value, baseline_.options)) {
+      tolerance->absolute =
+          std::max(tolerance->absolute, convolution_bound(step, expected, interpreter.cpu()));
+      finding.difference = measure(outputs[i], wanted, tolerance);
+    }
     if (!truth.empty()) finding.fp64 = errors_against(truth[i], wanted, outputs[i]);
     if (!finding.difference.passed()) {
       // What rounding upstream can explain is judged at the model's outputs.

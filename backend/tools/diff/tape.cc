@@ -88,8 +88,8 @@ bool draws_numbers(const Step& step, std::span<const Value> inputs) {
 class TapeWriter final : public StepObserver {
  public:
   // With `native`, in double precision.
-  TapeWriter(const Program& program, const Tape* native)
-      : program_(program), native_(native), noise_(program.model().values.size()) {
+  TapeWriter(const Program& program, const Tape* native, bool tf32 = false)
+      : program_(program), native_(native), tf32_(tf32), noise_(program.model().values.size()) {
     for (const ValueId id : program.model().main.inputs) noise_[id] = Noise{};
   }
 
@@ -132,6 +132,9 @@ class TapeWriter final : public StepObserver {
     Rounding precision = Rounding::kNone;
     for (const Value& value : execution.outputs)
       precision = std::max(precision, precision_of(value));
+    // TF32 has the fraction of a float16.
+    if (tf32_ && step.definition->cost == Cost::kHeavy && precision == Rounding::kFloat32)
+      precision = Rounding::kFloat16;
     execution.own = {step.definition->exact ? Rounding::kNone : precision,
                      draws_numbers(step, execution.inputs)};
 
@@ -159,6 +162,7 @@ class TapeWriter final : public StepObserver {
 
   const Program& program_;
   const Tape* native_;
+  bool tf32_;
   Tape tape_;
   std::vector<std::optional<Noise>> noise_;
   Noise so_far_;
@@ -172,8 +176,8 @@ const Execution* Tape::find(const Step& step, int64_t execution) const {
   return &found->second[execution];
 }
 
-Tape record_reference(const Program& program, const Request& request) {
-  return TapeWriter(program, nullptr).record(request);
+Tape record_reference(const Program& program, const Request& request, bool tf32) {
+  return TapeWriter(program, nullptr, tf32).record(request);
 }
 
 Tape record_in_fp64(const Program& program, const Request& request, const Tape& native) {

@@ -36,7 +36,8 @@ struct Tape {
   const Execution* find(const Step& step, int64_t execution) const;
 };
 
-Tape record_reference(const Program& program, const Request& request);
+// `tf32` says that the other side may round the operands of its heavy ops so.
+Tape record_reference(const Program& program, const Request& request, bool tf32);
 
 // `native` tells each value's own type, for the ops that have no kernel for double.
 Tape record_in_fp64(const Program& program, const Request& request, const Tape& native);

@@ -2,16 +2,13 @@
 #include <cublas_v2.h>
 
 #include <cmath>
-#include <cstring>
 
-#include "tests/gpusim/ops/small_float.h"
-#include "tests/gpusim/runtime/streams.h"
+#include "tests/gpusim/runtime/library.h"
 
 namespace gpusim {
 namespace {
 
 constexpr uint64_t kWorkspaceAlignment = 256;
-constexpr uint64_t kSpoiledWorkspaceBytes = 1 << 20;
 
 struct Blas {
   cudaStream_t stream = nullptr;
@@ -35,38 +32,11 @@ Blas& find_blas(cublasHandle_t handle) {
 
 // `body` returns an error by throwing a cublasStatus_t.
 cublasStatus_t blas_api(const char* name, const std::function<void()>& body, bool fallible = true) {
-  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  const cudaError_t started = infallible_api(name, [&] {
-    try {
-      expect(!fallible || !call_fails(), CUBLAS_STATUS_INTERNAL_ERROR);
-      body();
-    } catch (const cublasStatus_t& error) {
-      status = error;
-    }
-  });
-  return started == cudaSuccess ? status : CUBLAS_STATUS_NOT_INITIALIZED;
-}
-
-unsigned bytes_of(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
-
-template <typename T>
-T read_as(const void* at) {
-  T value;
-  std::memcpy(&value, at, sizeof value);
-  return value;
-}
-
-double read_number(const void* at, cudaDataType type) {
-  if (type == CUDA_R_64F) return read_as<double>(at);
-  if (type == CUDA_R_32F) return read_as<float>(at);
-  return (type == CUDA_R_16F ? Half::widen : Bfloat::widen)(read_as<uint16_t>(at));
-}
-
-void write_number(void* at, cudaDataType type, double value) {
-  const auto write = [&](auto narrow) { std::memcpy(at, &narrow, sizeof narrow); };
-  if (type == CUDA_R_64F) return write(value);
-  if (type == CUDA_R_32F) return write(static_cast<float>(value));
-  write(type == CUDA_R_16F ? Half::narrow(value) : Bfloat::narrow(value));
+  const auto unless_failing = [&] {
+    expect(!fallible || !call_fails(), CUBLAS_STATUS_INTERNAL_ERROR);
+    body();
+  };
+  return library_api(name, unless_failing, CUBLAS_STATUS_NOT_INITIALIZED);
 }
 
 // Column-major, as it is stored.
@@ -117,7 +87,7 @@ struct Gemm {
     for (const Matrix* matrix : {&a, &b, &c}) {
       if (matrix->column(0, 0) % bytes_of(matrix->type) != 0) fault(name + ": misaligned matrix");
     }
-    spoil_workspace();
+    spoil_workspace(name, blas.workspace, blas.workspace_bytes);
     for (int64_t batch = 0; batch < batches; ++batch) {
       c.type == CUDA_R_64F ? multiply<double>(batch) : multiply<float>(batch);
     }
@@ -127,14 +97,6 @@ struct Gemm {
            .global_read_bytes = factors + (beta != 0 ? results : 0),
            .global_write_bytes = results},
           name);
-  }
-
-  void spoil_workspace() const {
-    if (blas.workspace_bytes == 0) return;
-    const std::string who = name + "'s workspace";
-    memory().access(who, blas.workspace + blas.workspace_bytes - 1, 1, Access::kWrite);
-    const uint64_t bytes = std::min(blas.workspace_bytes, kSpoiledWorkspaceBytes);
-    std::memset(memory().access(who, blas.workspace, bytes, Access::kWrite), kGarbageByte, bytes);
   }
 
   template <typename T>
@@ -148,8 +110,7 @@ struct Gemm {
       for (int64_t i = 0; i < matrix.rows; ++i) {
         T value = read_number(from + i * flags.width, matrix.type);
         if constexpr (sizeof(T) == 4) {
-          constexpr uint32_t kTf32Bits = 0xffffe000;
-          if (tf32) value = std::bit_cast<T>(std::bit_cast<uint32_t>(value) & kTf32Bits);
+          if (tf32) value = cut_to_tf32(value);
         }
         factor.values[sums_columns ? j * lines + i : i * lines + j] = value;
         factor.unwritten[sums_columns ? i : j] |= flags.unwritten(i);
@@ -183,7 +144,9 @@ struct Gemm {
   template <typename T>
   void store(uint64_t address, const std::vector<T>& sums, const std::vector<char>& unwritten_rows,
              bool unwritten_column) const {
-    check_unshared(address, c.column_bytes());
+    if (was_accessed(address, c.column_bytes())) {
+      fault(name + ": C overlaps A, B, the workspace or another batch's C");
+    }
     if (beta != 0) memory().access(name, address, c.column_bytes(), Access::kRead, true);
     std::byte* to = memory().access(name, address, c.column_bytes(), Access::kWrite);
     const Flags flags(address, c.type);
@@ -193,16 +156,6 @@ struct Gemm {
       if (unwritten_column || unwritten_rows[i]) {
         flags.allocation.written.set_flags(flags.offset + i * flags.width, flags.width, 0);
       }
-    }
-  }
-
-  void check_unshared(uint64_t address, uint64_t bytes) const {
-    Allocation* allocation = memory().find(address);
-    if (allocation == nullptr || !allocation->holds(address, bytes)) return;
-    const Range range{address - allocation->address, address - allocation->address + bytes};
-    for (const Footprint& earlier : allocation->footprints) {
-      if (earlier.bytes.find(range, true) == range.end) continue;
-      fault(name + ": C overlaps A, B, the workspace or another batch's C");
     }
   }
 };
