@@ -29,6 +29,9 @@ set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
 file(GLOB tuned_files tuned/*.cc)
 set_source_files_properties(${tuned_files} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
+# Its loops are plain C++, which g++ vectorises only if comparisons of floats cannot trap.
+set_property(SOURCE tuned/sample.cc APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
+
 if(WINNOW_ONEDNN)
   find_package(dnnl 3.13 CONFIG REQUIRED GLOBAL)
   target_link_libraries(winnow_cpu_kernels PRIVATE DNNL::dnnl)

@@ -59,6 +59,11 @@ constexpr TuningEntry kTable[] = {
      "Chained lists are first pruned by position, from this limit and this many candidates on"},
     {"nms_tile_boxes", 384, "About how many candidates share a tile in that pruning", 1, 2048},
 
+    // The sampler.
+    {"sample_busy_blocks", 264, "Rows are split until this many blocks weigh tokens"},
+    {"sample_max_lone_k", 128, "But up to this constant k, one block draws, in the same launch"},
+    {"sample_max_sorted", 1024, "More tokens around a cut are split again, and not sorted", 1, 1024},
+
     // Elementwise ops.
     {"elementwise_min_threads", 1 << 17,
      "Threads take longer runs, and so reread a broadcast operand less, while this many remain"},

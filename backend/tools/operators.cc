@@ -8,6 +8,7 @@
 #include "graph/load/rules.h"
 #include "graph/load/schema.h"
 #include "graph/load/vendor/vendor.h"
+#include "graph/recipe_domain.h"
 
 namespace winnow {
 namespace {
@@ -49,7 +50,7 @@ class Catalogue {
   }
 
   void add(const OpDef& definition) {
-    if (definition.domain == kInternalDomain) return;
+    if (definition.domain == kInternalDomain || definition.domain == kRecipeDomain) return;
     OperatorInfo& info = entry(definition.domain, definition.op);
     add_kernels(definition, info);
     const bool needs_no_kernel = definition.cpu == nullptr || info.role == OperatorRole::kShape;

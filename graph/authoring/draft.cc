@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/authoring/raise_opset.h"
+#include "graph/authoring/recipe_functions.h"
 #include "graph/load/schema.h"
 
 namespace winnow {
@@ -255,7 +256,12 @@ Expr declare_input(Draft& draft, const std::string& name, const ValueType& type)
   if (std::any_of(draft.outputs.begin(), draft.outputs.end(), is_named_so) ||
       !draft.names.insert(name).second)
     throw invalid("the name '{}' is taken", name);
-  describe_port(name, type, *draft.graph().add_input());
+  onnx::ValueInfoProto& port = *draft.graph().add_input();
+  describe_port(name, type, port);
+  if (!type.shape) {
+    port.mutable_type()->mutable_tensor_type()->mutable_shape();
+    port.mutable_type()->set_denotation(kScalarOrVector);
+  }
   return draft.expr(name, type);
 }
 
@@ -382,6 +388,7 @@ OnnxModel GraphBuilder::build() const {
   prune(graph);
   rename_values(graph, renames);
   fit_ir_version(file->proto);
+  define_recipe_functions(file->proto);
   return OnnxModel(std::move(file));
 }
 

@@ -4,6 +4,7 @@
 #include <onnx/inliner/inliner.h>
 
 #include "graph/authoring/opset_changes.h"
+#include "graph/authoring/recipe_functions.h"
 #include "graph/load/schema.h"
 
 namespace winnow {
@@ -170,10 +171,14 @@ class Raiser {
 };
 
 void convert(onnx::ModelProto& model, int opset) {
+  forget_recipe_functions(model);
   inline_functions(model);
+  define_recipe_functions(model);  // Inference reads their bodies.
   infer_shapes(model);
   Raiser(model, opset).raise(*model.mutable_graph());
   set_default_opset(*model.mutable_opset_import(), opset);
+  forget_recipe_functions(model);
+  define_recipe_functions(model);
 }
 
 }  // namespace

@@ -44,7 +44,8 @@ bool fuse_embedding_bag(Node& node, Sweep& sweep);
 // Likewise for the Loop that collects its bags in a sequence.
 bool fuse_bag_sequence(Node& node, Sweep& sweep);
 
-// A product that only TopK reads becomes MatMulTopK, which need not hold all of it.
+// A product that only TopK reads, directly or through elementwise ops, becomes MatMulTopK, which
+// need not hold all of it.
 bool fuse_matmul_topk(Node& node, Sweep& sweep);
 
 // BatchNormalization of a convolution's result, or a Mul or Add by channel, goes into its weights

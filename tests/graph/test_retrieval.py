@@ -136,3 +136,95 @@ def test_scores_that_have_another_reader_are_kept(tmp_path):
         s = MatMul(q, t) v, i = TopK(s, k) }"""
     inputs = [whole(2, DEPTH), whole(DEPTH, 300), ints(1)]
     assert SavedModel(tmp_path, graph).ops(*inputs) == ["MatMul", "TopK"]
+
+
+def rounded(x):
+    return x.astype(np.float16).astype(np.float32)
+
+
+# The nodes after `p = q @ t.T`, and their meaning. `bias` has a number for each item, `scale` for
+# each query, and `mask` a flag for each pair.
+STEPS = {
+    "bias": ("s = Add(bias, p)", lambda p, bias, **_: p + bias),
+    "mask": ("s = Where(mask, p, low)", lambda p, mask, **_: np.where(mask, p, -np.inf)),
+    "cosine": (
+        "lengths = Mul(scale, bias) least = Clip(lengths, one) s = Div(p, least)",
+        lambda p, bias, scale, **_: p / np.maximum(scale * bias, 1),
+    ),
+    "l2": (
+        "squares = Add(scale, bias) twice = Add(p, p) far = Sub(squares, twice) s = Neg(far)",
+        lambda p, bias, scale, **_: -(scale + bias - 2 * p),
+    ),
+    "threshold": (
+        """above = Greater(p, scale) hidden = Not(mask) both = And(above, hidden)
+        half = Cast<to = 10>(p) back = Cast<to = 1>(half) s = Where(both, bias, back)""",
+        lambda p, bias, scale, mask: np.where((p > scale) & ~mask, bias, rounded(p)),
+    ),
+}
+
+
+def search_with_steps(folder, nodes, largest=1):
+    graph = f"""g (float[n, d] q, float[m, d] t, float[] bias, float[] scale, bool[] mask, int64[1] k)
+        => (float[] v, int64[] i) {{
+        u = Transpose(t) p = MatMul(q, u) {nodes} v, i = TopK<largest = {largest}>(s, k) }}"""
+    return SavedModel(folder, graph, low=np.float32(-np.inf), one=np.float32(1))
+
+
+def side_inputs(count, items):
+    mask = whole(count, items, seed=4) > 0
+    mask[0, 2:] = False
+    return {"bias": whole(items, seed=2), "scale": whole(count, 1, seed=3), "mask": mask}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("name", "largest"), [*((name, 1) for name in STEPS), ("l2", 0)])
+def test_steps_between_the_product_and_topk_stay_in_the_tile(tmp_path, device, name, largest):
+    nodes, meaning = STEPS[name]
+    count, items = (401, 3001) if device == "cpu" else (3, 701)
+    queries, table = whole(count, DEPTH), whole(items, DEPTH, seed=1)
+    sides, model = side_inputs(count, items), search_with_steps(tmp_path, nodes, largest)
+    inputs, flags = [queries, table, *sides.values(), ints(30)], tiles_of(2000 * count)
+    expected = best_of(meaning(queries @ table.T, **sides), 30, largest)
+    found = model.run(*inputs, flags=[*flags, "--threads", 3], device=device)
+    assert_same(found, expected)
+    plan = model.plan(*inputs, flags=flags, device=device)
+    assert [node["op"] for node in plan["nodes"]] == ["MatMulTopK"]
+    if device == "cuda":
+        assert launches(plan).count("cublas_gemm") > 2
+    else:
+        assert_same(model.run(*inputs, flags=["--reference-kernels"]), expected)
+        assert found[0].tobytes() == model.run(*inputs, flags=["--no-rewrites"])[0].tobytes()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_search_with_steps_fits_a_limit_that_its_scores_pass(tmp_path, device):
+    count, items, limit = (256, 20_000, "8MiB") if device == "cpu" else (32, 10_000, "1MiB")
+    sides = side_inputs(count, items)
+    inputs = [whole(count, DEPTH), whole(items, DEPTH, seed=1), *sides.values(), ints(3)]
+    flags = ["--host-memory" if device == "cpu" else "--device-memory", limit]
+    nodes, meaning = STEPS["mask"]
+    model = search_with_steps(tmp_path, nodes)
+    assert "limit" in model.refusal(*inputs, flags=[*flags, "--no-rewrites"], device=device)
+    expected = best_of(meaning(inputs[0] @ inputs[1].T, **sides), 3)
+    assert_same(model.run(*inputs, flags=flags, device=device), expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("nodes", "axis", "shape"),
+    [
+        ("s = Gemm<transB = 1, alpha = 2.0, beta = -3.0>(q, t, c)", 1, (300,)),
+        ("s = Gemm<transB = 1>(t, q, c)", 0, (300, 1)),
+        ("p = Gemm<transB = 1>(t, q) s = Mul(p, c)", 0, (300, 2)),
+        ("p = Gemm<transB = 1>(q, t) s = Sub(c, p)", -1, (3, 1, 300)),
+    ],
+    ids=["scaled", "rows", "rows of pairs", "repeated"],
+)
+def test_a_gemms_bias_and_operands_of_other_shapes(tmp_path, device, nodes, axis, shape):
+    graph = f"""g (float[] q, float[] t, float[] c, int64[1] k) => (float[] v, int64[] i) {{
+        {nodes} v, i = TopK<axis = {axis}>(s, k) }}"""
+    model = SavedModel(tmp_path, graph)
+    inputs = [whole(2, DEPTH), whole(300, DEPTH, seed=1), whole(*shape, seed=2), ints(5)]
+    assert model.ops(*inputs) == ["MatMulTopK"]
+    found = model.run(*inputs, flags=tiles_of(1024), device=device)
+    assert_same(found, model.run(*inputs, flags=["--no-rewrites"]))

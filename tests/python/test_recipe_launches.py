@@ -73,6 +73,7 @@ RUNS = {
         recipe("detr", max_detections=8),
         [floats(2, 9, 5), uniform(2, 9, 4), ints([4, 6], [10, 2])],
     ),
+    "top_k": (recipe("top_k", k=20, activation="sigmoid"), [floats(3, 300)]),
     "sample": (recipe("sample", k=20, p=0.9), [floats(3, 300), uniform(3)]),
     "retrieve": (recipe("retrieve", metric="cosine"), [floats(3, 8), floats(50, 8, seed=1)]),
 }
@@ -96,7 +97,7 @@ def test_runs_under_the_simulator(name, tmp_path):
 
 
 def test_a_plan_writes_out_the_source_of_its_kernels(tmp_path):
-    write, arrays = RUNS["sample"]
+    write, arrays = RUNS["top_k"]
     feeds = {f"x{n}": array for n, array in enumerate(arrays)}
     model = build(write, 17, arrays, True)
     winnow.plan(model, feeds, device="cuda", dump_kernels=tmp_path / "new", kernel_cache="")

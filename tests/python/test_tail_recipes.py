@@ -258,6 +258,35 @@ def test_retrieve(metric):
     )
 
 
+@pytest.mark.parametrize("metric", ["dot", "cosine", "l2"])
+@pytest.mark.parametrize("for_each_query", [True, False])
+def test_retrieve_finds_only_what_its_filter_allows(metric, for_each_query):
+    def meaning(queries, corpus, ids, is_allowed):
+        scores = np.full((len(queries), 4), np.inf if metric == "l2" else -np.inf, np.float32)
+        found = np.full(scores.shape, -1)
+        for row, allowed in enumerate(np.broadcast_to(is_allowed, (len(queries), len(corpus)))):
+            nearest, order = retrieve(queries[[row]], corpus[allowed], 4, metric)
+            scores[row, : order.size], found[row, : order.size] = nearest, ids[allowed][order]
+        return scores, found
+
+    queries, corpus, ids = floats(3, 8), floats(30, 8, seed=1), np.arange(30) * 7
+    filters = np.array([uniform(30) < 0.5, ids % 15 == 0, ids < 0])
+    cases = [(queries, corpus, ids, each) for each in ([filters] if for_each_query else filters)]
+    write = recipe("retrieve", "queries", "corpus", "ids", "filter", k=4, metric=metric)
+    check(write, meaning, *cases, since=10)
+
+
+@pytest.mark.parametrize("metric", ["dot", "cosine", "l2"])
+def test_retrieve_never_holds_all_its_scores(metric):
+    corpus, queries, is_allowed = floats(40_000, 4), floats(128, 4, seed=1), uniform(40_000) < 0.5
+    write = recipe("retrieve", "queries", "corpus", "filter", metric=metric)
+    model = build(write, 18, (queries, corpus, is_allowed), False)
+    session = winnow.InferenceSession(model, "cpu", threads=2, host_memory=4 << 20)
+    scores, ids = session.run(None, {"x0": queries, "x1": corpus, "x2": is_allowed})
+    assert is_allowed[ids].all()
+    np.testing.assert_allclose(scores[:3], retrieve(queries[:3], corpus[is_allowed], 10, metric)[0], 1e-4, 1e-4)
+
+
 @pytest.mark.parametrize("normalize", [True, False])
 def test_moe_route(normalize):
     def meaning(logits):
@@ -291,6 +320,8 @@ def test_rows_without_a_candidate_still_give_a_token():
         ("detr", [(1, 9, 3), (1, 8, 4)], {}, "do not describe the same boxes"),
         ("sample", [(1, 9), (1,)], {"temperature": -1}, "at least 0"),
         ("retrieve", [(1, 9), (5, 8)], {}, "do not fit a corpus"),
+        ("retrieve", [(1, 8), (5, 8)], {"filter": [1] * 5}, "filter must be bool"),
+        ("retrieve", [(1, 8), (5, 8)], {"filter": [True] * 4}, "does not fit 5 items"),
         ("moe_route", [(5, 2)], {"k": 3}, "there are 2 experts"),
     ],
 )

@@ -4,6 +4,7 @@
 
 #include "backend/ops/rows/row_call.h"
 #include "backend/ops/rows/rules.h"
+#include "graph/score_steps.h"
 
 namespace winnow::rows {
 namespace {
@@ -148,7 +149,10 @@ void qlinear_matmul(RowCall& call) {
 }
 
 void matmul_top_k(RowCall& call) {
-  select_top(call, product_axes(call, call.axes(0), matrix(call, 1, "transB")), 2);
+  Axes scores = product_axes(call, call.axes(0), matrix(call, 1, "transB"));
+  for (int i = kFirstScoreOperand; i < call.input_count(); ++i)
+    scores = call.broadcast(scores, call.axes(i));
+  select_top(call, scores, kSearchK);
 }
 
 void gemm(RowCall& call) {

@@ -1,4 +1,5 @@
 // Tails that are built around a top-k.
+#include "core/dispatch.h"
 #include "graph/authoring/recipes/recipe.h"
 
 namespace winnow::exprs {
@@ -7,14 +8,10 @@ namespace {
 constexpr DType kFloat = DType::kFloat32;
 constexpr DType kIndex = DType::kInt64;
 
-// The best `k` along the last axis, or all where there are fewer.
-Exprs best(const Expr& scores, int64_t k) {
-  const int64_t known = known_length(scores, -1);
-  return greatest(scores, known >= 0 ? Expr(std::min(k, known)) : minimum(length(scores, -1), k));
-}
-
-Expr take_along_last(const Expr& x, const Expr& positions) {
-  return apply("GatherElements", {x, positions}, {{"axis", -1}});
+// `k`, or the length of an axis where that is less.
+Expr at_most(int64_t k, const Expr& x, int64_t axis) {
+  const int64_t known = known_length(x, axis);
+  return known >= 0 ? Expr(std::min(k, known)) : minimum(length(x, axis), k);
 }
 
 // The softmax of the whole row, for some of its entries.
@@ -28,7 +25,7 @@ Expr share_of(const Expr& entries, const Expr& row) {
 NamedExprs top_k(Arguments& in) {
   const Expr logits = in.tensor("logits");
   const std::string activation = in.choice("activation", {"none", "softmax", "sigmoid"});
-  const Exprs top = best(logits, in.integer("k", 1));
+  const Exprs top = greatest(logits, at_most(in.integer("k", 1), logits, -1));
   Expr scores = top[0];
   if (activation == "sigmoid") scores = apply("Sigmoid", {scores});
   if (activation == "softmax")
@@ -37,36 +34,23 @@ NamedExprs top_k(Arguments& in) {
   return {{"scores", scores.with_shape(shape)}, {"labels", top[1]}};
 }
 
-NamedExprs sample(Arguments& in) {
-  Expr logits = in.tensor("logits", {2, 3});
-  const AxisLength batch = declared_shape(logits)[0];
-  if (rank_of(logits) == 3) logits = gather(logits, -1, 1);
-  const auto for_each_row = [&](const char* name) {
-    if (!in.tensor(name).type().shape) return apply("Reshape", {in.as(kFloat, name), {-1, 1}});
-    const Expr value = in.as(kFloat, name, {0, 1});
-    if (const Tensor* constant = constant_of(value))
-      for (const float number : constant->values<float>())
-        if (!(number >= 0)) throw invalid("{} is {}, but must be at least 0", name, number);
-    return rank_of(value) == 1 ? unsqueeze(value, 1) : value;
-  };
-  const int64_t k = in.integer("k", 0);
-  const Exprs top = best(logits, k > 0 ? k : kToEnd);
+Expr filter_of(const Arguments& in) {
+  const Expr filter = in.tensor("filter", {1, 2});
+  if (filter.type().element != DType::kBool)
+    throw invalid("filter must be bool, but is {}", to_string(filter.type()));
+  const int64_t given = known_length(filter, -1), items = known_length(in.tensor("corpus"), 0);
+  if (given >= 0 && items >= 0 && given != items)
+    throw invalid("a filter of {} does not fit {} items", to_string(filter.type()), items);
+  return filter;
+}
 
-  // With no temperature, all but the greatest become -infinity.
-  const Expr sorted = cast(top[0], kFloat);
-  const Expr temperature = maximum(for_each_row("temperature"), std::numeric_limits<float>::min());
-  const Expr peak = slice(sorted, 1, 0, 1);  // It may be infinite itself.
-  const Expr shares = apply("Softmax", {where(sorted < peak, (sorted - peak) / temperature, 0)});
-  const Expr before = apply("CumSum", {shares, 1}, {{"exclusive", 1}});
-
-  // Rounding can bring `before` to 1, which must not cut off a p of 1.
-  const Expr p = for_each_row("p");
-  const Expr is_kept = (shares > 0) & ((before < p) | (before <= 0) | (p >= 1));
-  const Expr total = reduce("ReduceSum", where(is_kept, shares, 0), 1, true);
-  const Expr is_reached = is_kept & (before <= for_each_row("uniform") * total);
-  const Expr pick = reduce("ReduceSum", cast(is_reached, kIndex), 1, true) - 1;
-  return {{"tokens", squeeze(take_along_last(top[1], pick), 1).with_shape({batch})},
-          {"probabilities", squeeze(take_along_last(shares, pick) / total, 1).with_shape({batch})}};
+// For the places that a filter leaves empty.
+Expr missing_id(const Expr& ids) {
+  const DType type = ids.type().element;
+  if (type == DType::kString) return "";
+  if (is_one_of(UnsignedTypes{}, type))
+    throw invalid("with a filter, ids must be able to hold -1, but are {}", type);
+  return -1;
 }
 
 NamedExprs retrieve(Arguments& in) {
@@ -86,20 +70,30 @@ NamedExprs retrieve(Arguments& in) {
     return maximum(apply("Sqrt", {squares(rows)}), 1e-12);
   };
 
+  // The search reads no size off the scores, which would have it hold them all.
+  const auto search = [&](const Expr& scores) {
+    const Expr filtered = in.has("filter") ? where(filter_of(in), scores, -kInfinity) : scores;
+    return greatest(filtered.with_shape({declared_shape(queries)[0], declared_shape(corpus)[0]}), at_most(k, corpus, 0),
+                    length(queries, 0));
+  };
+
   // A query's own length does not change the order, so it is applied to the k results alone.
   Exprs top;
+  Expr scores;
   if (metric == "dot") {
-    top = best(products, k);
+    top = search(products);
+    scores = top[0];
   } else if (metric == "cosine") {
-    top = best(cast(products, kFloat) / norms(corpus), k);
-    top[0] = top[0] / unsqueeze(norms(queries), 1);
+    top = search(cast(products, kFloat) / norms(corpus));
+    scores = top[0] / unsqueeze(norms(queries), 1);
   } else {
-    top = best(cast(products, kFloat) * 2 - squares(corpus), k);
-    top[0] = maximum(unsqueeze(squares(queries), 1) - top[0], 0);
+    top = search(cast(products, kFloat) * 2 - squares(corpus));
+    scores = maximum(unsqueeze(squares(queries), 1) - top[0], 0);
   }
   const std::vector<AxisLength> shape = declared_shape(top[1]);
-  return {{"scores", cast(top[0], queries.type().element).with_shape(shape)},
-          {"ids", in.has("ids") ? gather(in.tensor("ids", {1}), top[1]) : top[1]}};
+  Expr ids = in.has("ids") ? gather(in.tensor("ids", {1}), top[1]) : top[1];
+  if (in.has("filter")) ids = where(top[0] <= -kInfinity, missing_id(ids), ids).with_shape(shape);
+  return {{"scores", cast(scores, queries.type().element).with_shape(shape)}, {"ids", ids}};
 }
 
 NamedExprs moe_route(Arguments& in) {
@@ -121,7 +115,7 @@ NamedExprs moe_route(Arguments& in) {
 
 }  // namespace
 
-Exprs greatest(const Expr& scores, const Expr& k) {
+Exprs greatest(const Expr& scores, const Expr& k, const Expr& rows) {
   GraphBuilder graph = GraphBuilder::of({scores});
   std::vector<AxisLength> shape = declared_shape(scores);
   if (shape.empty()) throw invalid("a scalar has no axis to rank along");
@@ -132,7 +126,7 @@ Exprs greatest(const Expr& scores, const Expr& k) {
     return graph.topk(scores, k);
 
   // ONNX Runtime's TopK dies of a division by zero where there are no rows, unless k is 0 too.
-  Exprs top = graph.topk(scores, minimum(apply("Size", {scores}), k));
+  Exprs top = graph.topk(scores, minimum(rows ? rows * k : apply("Size", {scores}), k));
   const Expr restored = list({Extents(shape.size() - 1, 0), k});
   shape.back() = constant_of(k) != nullptr ? integer_of(k, "k") : int64_t{-1};
   for (Expr& each : top) each = apply("Reshape", {each, restored}).with_shape(shape);
@@ -148,29 +142,20 @@ Expr invert(const Expr& order) {
 }
 
 RecipeTable ranking_recipes() {
-  // With no shape, so that a run may give a scalar or a vector.
-  const ValueType numbers{.kind = ValueKind::kTensor, .element = kFloat};
   return {
       {{"top_k",
         "A classifier's best labels and their scores",
         {required("logits", "[..., classes]"), option("k", "How many", 5),
          option("activation", "none, softmax or sigmoid", "none")}},
        top_k},
-      {{"sample",
-        "Draws a token for each row, from the top k and then the top p",
-        {required("logits", "[batch, vocabulary], or [batch, positions, vocabulary] for the last"),
-         required("uniform", "[batch] random numbers in [0, 1)", tensor_type(kFloat, {-1})),
-         option("k", "How many tokens compete; 0 for all", 50),
-         option("p", "Keeps the fewest whose probability reaches this; one, or [batch]", 1.0,
-                numbers),
-         option("temperature", "Divides the logits; one, or [batch]", 1.0, numbers)}},
-       sample},
       {{"retrieve",
         "The rows of a corpus that are nearest to each query",
         {required("queries", "[batch, width]"),
          required("corpus", "[items, width]", tensor_type(kFloat, {-1, -1})),
          option("k", "How many", 10), option("metric", "dot, cosine or l2 (squared)", "dot"),
-         option("ids", "[items], to give in place of positions", {}, tensor_type(kIndex, {-1}))}},
+         option("ids", "[items], to give in place of positions", {}, tensor_type(kIndex, {-1})),
+         option("filter", "[items] or [batch, items]: true for those that may be found", {},
+                tensor_type(DType::kBool, {-1, -1}))}},
        retrieve},
       {{"moe_route",
         "Each token's experts and weights, and the tokens grouped by expert",

@@ -1,6 +1,8 @@
 // What the files of recipes share.
 #pragma once
 
+#include <set>
+
 #include "graph/authoring/vocabulary.h"
 #include "winnow/recipes.h"
 
@@ -38,6 +40,9 @@ struct RecipeOutline {
   std::string name;
   std::string summary;
   std::vector<Parameter> parameters;
+
+  // Where one argument changes what other parameters need, this edits them for a call.
+  void (*adapt)(RecipeOutline&, const std::set<std::string>& given) = nullptr;
 };
 
 struct RecipeDefinition {
@@ -54,14 +59,20 @@ Parameter option(const char* name, const char* help, const Expr& fallback = {},
 
 RecipeTable detection_recipes();
 RecipeTable ranking_recipes();
+RecipeTable sample_recipes();
 RecipeTable dense_recipes();
 RecipeTable ragged_recipes();
 
 // How often each of 0 to `size` - 1 occurs in a vector of int64.
 Expr count_occurrences(const Expr& values, const Expr& size);
 
-// The `k` greatest along the last axis, and their positions.
-Exprs greatest(const Expr& scores, const Expr& k);
+// The `k` greatest along the last axis, and their positions. Scores that are made in tiles must
+// have no other reader, so their caller says how many `rows` they have.
+Exprs greatest(const Expr& scores, const Expr& k, const Expr& rows = {});
+
+inline Expr take_along_last(const Expr& x, const Expr& positions) {
+  return apply("GatherElements", {x, positions}, {{"axis", -1}});
+}
 
 // The positions of a vector's entries in rising order, equal ones in their own.
 Expr stable_order(const Expr& keys);

@@ -94,7 +94,7 @@ using exprs::RecipeOutline;
 const exprs::RecipeTable& all_recipes() {
   static const exprs::RecipeTable kAll = [] {
     exprs::RecipeTable all;
-    for (const auto family : {exprs::detection_recipes, exprs::ranking_recipes,
+    for (const auto family : {exprs::detection_recipes, exprs::ranking_recipes, exprs::sample_recipes,
                               exprs::dense_recipes, exprs::ragged_recipes})
       for (RecipeDefinition& definition : family()) all.push_back(std::move(definition));
     return all;
@@ -121,6 +121,11 @@ const Parameter& find_parameter(const RecipeOutline& recipe, const std::string& 
   throw invalid("{} has no parameter '{}'; it has {}", recipe.name, name, fmt::join(names, ", "));
 }
 
+RecipeOutline adapted(RecipeOutline recipe, const std::set<std::string>& given) {
+  if (recipe.adapt != nullptr) recipe.adapt(recipe, given);
+  return recipe;
+}
+
 exprs::Arguments bind(GraphBuilder& graph, const RecipeDefinition& definition,
                       const Exprs& positional, const NamedExprs& named) {
   const RecipeOutline& recipe = definition.recipe;
@@ -136,7 +141,11 @@ exprs::Arguments bind(GraphBuilder& graph, const RecipeDefinition& definition,
     if (slot) throw invalid("{}: '{}' is given twice", recipe.name, name);
     slot = expr;
   }
-  for (const Parameter& parameter : recipe.parameters) {
+  std::set<std::string> given;
+  for (const auto& [name, expr] : arguments.named)
+    if (expr) given.insert(name);
+  const RecipeOutline for_call = adapted(recipe, given);
+  for (const Parameter& parameter : for_call.parameters) {
     Expr& slot = arguments.named[parameter.name];
     if (!slot) slot = parameter.default_expr;
     if (!slot && parameter.required)
@@ -240,8 +249,8 @@ class Attachment {
 std::vector<Recipe> list_recipes() {
   std::vector<Recipe> recipes;
   for (const RecipeDefinition& definition : all_recipes()) {
-    const auto& [name, summary, parameters] = definition.recipe;
-    recipes.push_back({name, summary, {parameters.begin(), parameters.end()}});
+    const RecipeOutline& recipe = definition.recipe;
+    recipes.push_back({recipe.name, recipe.summary, {recipe.parameters.begin(), recipe.parameters.end()}});
   }
   return recipes;
 }
@@ -258,7 +267,9 @@ NamedExprs add_recipe(GraphBuilder& graph, const std::string& recipe, const Expr
 
 OnnxModel attach_recipe(const OnnxModel& model, const std::string& name,
                         const AttachOptions& options) {
-  const RecipeOutline& recipe = find_recipe(name).recipe;
+  std::set<std::string> given(options.inputs.begin(), options.inputs.end());
+  for (const NamedExpr& argument : options.arguments) given.insert(argument.name);
+  const RecipeOutline recipe = adapted(find_recipe(name).recipe, given);
   try {
     return Attachment(model, recipe, options.opset).build(options);
   } catch (const OpsetTooOld& failure) {

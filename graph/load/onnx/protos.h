@@ -41,6 +41,10 @@ LimitExceeded nested_too_deeply(const Limits& limits);
 onnx::ModelProto parse_model(std::string_view bytes, const FileContents* file,
                              const Limits& limits);
 
+// The denotation of an input that takes a scalar or a vector. ONNX demands a shape of every input,
+// so it is declared a scalar, and read as having no shape.
+inline constexpr const char* kScalarOrVector = "WINNOW_SCALAR_OR_VECTOR";
+
 ValueType from_proto(const onnx::TypeProto& proto);
 
 void to_proto(const Tensor& tensor, onnx::TensorProto& proto);

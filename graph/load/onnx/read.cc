@@ -148,7 +148,11 @@ LimitExceeded nested_too_deeply(const Limits& limits) {
 
 ValueType from_proto(const onnx::TypeProto& proto) {
   ValueType type;
-  if (proto.has_tensor_type()) return tensor_type(proto.tensor_type());
+  if (proto.has_tensor_type()) {
+    type = tensor_type(proto.tensor_type());
+    if (proto.denotation() == kScalarOrVector) type.shape.reset();
+    return type;
+  }
   if (proto.has_sparse_tensor_type()) return tensor_type(proto.sparse_tensor_type());
   if (proto.has_sequence_type()) {
     type = from_proto(proto.sequence_type().elem_type());
