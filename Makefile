@@ -34,7 +34,7 @@ build: configure
 
 demo: configure
 	$(CMAKE) --build build -j $(JOBS) --target winnow_demo
-	build/bin/winnow_demo
+	build/bin/winnow_demo build/demo.svg
 
 test: build
 	$(ENV)/bin/ctest --test-dir build -j $(JOBS) --output-on-failure
@@ -81,7 +81,7 @@ asan: $(ENV)/.installed $(CUDNN_ENV)/.installed $(SANITIZE_ENV)/.installed
 fuzz: $(ENV)/.installed $(SANITIZE_ENV)/.installed
 	$(WITH_CLANG) $(CONFIGURE) --preset fuzz
 	$(CMAKE) --build build-fuzz -j $(JOBS) --target fuzz_files fuzz_models
-	$(PYTHON) tests/fuzz/seeds.py build-fuzz/corpus
+	WINNOW_BIN=build-fuzz/bin PYTHONPATH=tests/support $(PYTHON) tests/fuzz/seeds.py build-fuzz/corpus
 	for name in files models; do \
 	  build-fuzz/bin/fuzz_$$name build-fuzz/corpus/$$name -artifact_prefix=build-fuzz/ \
 	    -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=30 || exit; \

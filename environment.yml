@@ -4,8 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
-  - onnx=1.22
-  - libonnx=1.22
+  - libprotobuf
   - onnxruntime=1.26=*cpu*
   - onnxruntime-cpp=1.24=*cpu*  # Headers only, from the oldest release that the plugin serves.
   - cmake
@@ -32,6 +31,7 @@ dependencies:
   - prometheus-cpp
   - pip
   - pkg-config
+  - ml_dtypes
   # The rest is only for the tests.
   - gtest
   - gmock
@@ -45,4 +45,5 @@ dependencies:
   - gevent
   - certifi
   - pip:
+      - onnx==1.24.0  # Not only for the tests: cmake/Onnx.cmake compiles its C++ sources.
       - geventhttpclient  # For tritonclient. conda-forge has no build for this Python.

@@ -151,6 +151,7 @@ class CommandLine {
             "  winnow plan tail.onnx --data test_data_set_0 --dot | dot -Tsvg > plan.svg",
             plan_);
     add_model(app, plan_.model);
+    app.add_flag("--nodes", plan_.nodes, "After the summary, list each node, launch and transfer");
     CLI::Option* json = app.add_flag("--json", plan_.json, "Print JSON");
     app.add_flag("--dot", plan_.dot, "Print a Graphviz graph")->excludes(json);
     add_common(app, plan_.common);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cli/counts.h"
 #include "cli/inputs.h"
 
 namespace winnow::cli {
@@ -49,18 +48,14 @@ std::string segment_listing(const PlannedSegment& segment, std::size_t number) {
          fmt::format("  wait      for node '{}': {}\n", segment.wait_node, segment.wait_reason);
 }
 
-std::string summary(const Plan& plan) {
-  const auto placed = [&](Place place) {
-    return std::count_if(plan.nodes.begin(), plan.nodes.end(),
-                         [place](const PlannedNode& node) { return node.place == place; });
-  };
-  std::size_t launches = 0;
-  for (const PlannedSegment& segment : plan.segments) launches += segment.launches.size();
-  return fmt::format("\n{} on the GPU, {} on the CPU, {} settled on the host; {}, {}{}\n",
-                     counted(placed(Place::kCuda), "node"), placed(Place::kCpu),
-                     placed(Place::kHost), counted(launches, "launch"),
-                     counted(plan.segments.size(), "wait"),
-                     plan.replayable ? "; replayed with no work on the host" : "");
+std::string listing(const Plan& plan) {
+  std::string text = node_table(plan);
+  for (std::size_t i = 0; i < std::min(plan.segments.size(), kMaxListedSegments); ++i)
+    text += segment_listing(plan.segments[i], i + 1);
+  if (plan.segments.size() > kMaxListedSegments)
+    text += fmt::format("\n{} more segments; --json lists them\n",
+                        plan.segments.size() - kMaxListedSegments);
+  return text;
 }
 
 }  // namespace
@@ -70,25 +65,17 @@ const char* place_name(Place place) {
   return kNames[static_cast<int>(place)];
 }
 
-std::string plan_as_text(const Plan& plan) {
-  std::string text = node_table(plan);
-  for (std::size_t i = 0; i < std::min(plan.segments.size(), kMaxListedSegments); ++i)
-    text += segment_listing(plan.segments[i], i + 1);
-  if (plan.segments.size() > kMaxListedSegments)
-    text += fmt::format("\n{} more segments; --json lists them\n",
-                        plan.segments.size() - kMaxListedSegments);
-  if (!plan.incomplete.empty())
-    text += fmt::format("\nThe plan stops early: {}. Give real inputs with --data or --input.\n",
-                        plan.incomplete);
-  return text + summary(plan);
-}
-
 ExitCode PlanCommand::execute() const {
   CommonOptions on_cpu = common;
   on_cpu.session.device = "cpu";
   const auto [session, inputs] = load_model(model, on_cpu);
   const Plan plan = session.plan(inputs, common.session.device);
-  fmt::print("{}", json ? plan_as_json(plan) : dot ? plan_as_dot(plan) : plan_as_text(plan));
+  if (json || dot) {
+    fmt::print("{}", json ? plan_as_json(plan) : plan_as_dot(plan));
+  } else {
+    fmt::print("{}\n{}", plan_summary(plan),
+               nodes ? listing(plan) : "--nodes lists each node, launch and transfer.\n");
+  }
   return kDone;
 }
 

@@ -7,6 +7,7 @@ namespace winnow::cli {
 struct PlanCommand {
   CommonOptions common;
   ModelOptions model;
+  bool nodes = false;
   bool json = false;
   bool dot = false;
 
@@ -15,7 +16,7 @@ struct PlanCommand {
 
 const char* place_name(Place place);
 
-std::string plan_as_text(const Plan& plan);
+std::string plan_summary(const Plan& plan);
 std::string plan_as_json(const Plan& plan);
 std::string plan_as_dot(const Plan& plan);
 

@@ -39,6 +39,8 @@ constexpr TypeFacts kTypes[] = {
     {"float8e8m0", 8, true},
     {"uint2", 2, false},
     {"int2", 2, false},
+    {"float6e2m3", 6, true},
+    {"float6e3m2", 6, true},
 };
 
 const TypeFacts& facts(DType type) {

@@ -1,4 +1,4 @@
-add_executable(winnow_demo demo/demo.cc demo/scene.cc)
+add_executable(winnow_demo demo/demo.cc demo/picture.cc demo/scene.cc)
 target_link_libraries(winnow_demo PRIVATE winnow fmt::fmt)
 
 enable_language(C)

@@ -1,14 +1,11 @@
-# ONNX's package file expects Protobuf to be found first.
-find_package(Protobuf CONFIG REQUIRED GLOBAL)
-find_package(ONNX 1.22 CONFIG REQUIRED GLOBAL)
+include(${PROJECT_SOURCE_DIR}/cmake/Onnx.cmake)
 
 # libzip's own package file also demands its command-line tools.
 find_library(WINNOW_ZIP_LIBRARY zip REQUIRED)
 find_path(WINNOW_ZIP_INCLUDE_DIR zip.h REQUIRED)
 
 winnow_layer(graph USES winnow_core EXCEPT authoring)
-target_link_libraries(winnow_graph PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
-                      ${WINNOW_ZIP_LIBRARY})
+target_link_libraries(winnow_graph PRIVATE onnx ${WINNOW_ZIP_LIBRARY})
 target_include_directories(winnow_graph SYSTEM PRIVATE ${WINNOW_ZIP_INCLUDE_DIR})
 # Each file of vendors' ops defines a function of its name, and the table calls them all.
 file(GLOB families CONFIGURE_DEPENDS load/vendor/families/*.cc)

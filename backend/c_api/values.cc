@@ -3,7 +3,7 @@
 namespace winnow::c_api {
 namespace {
 
-static_assert(WINNOW_INT2 == static_cast<int>(DType::kInt2));
+static_assert(WINNOW_FLOAT6E3M2 == static_cast<int>(DType::kFloat6E3M2));
 
 winnow_dtype number_of(DType type) { return static_cast<winnow_dtype>(type); }
 

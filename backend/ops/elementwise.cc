@@ -233,6 +233,8 @@ constexpr OpDef kOps[] = {
     formula_op<unary<kReciprocal>>("Reciprocal", exact()),
     formula_op<unary<kExp>>("Exp"),
     formula_op<unary<kLog>>("Log"),
+    formula_op<unary<kExpm1>>("Expm1"),
+    formula_op<unary<kLog1p>>("Log1p"),
     formula_op<error_function>("Erf"),
     formula_op<unary<kSin>>("Sin"),
     formula_op<unary<kCos>>("Cos"),

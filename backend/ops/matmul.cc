@@ -201,6 +201,7 @@ void register_matmul(OpTable& table) {
              .cost = Cost::kHeavy,
              .rows = rows::matmul});
   table.add({.op = "Gemm",
+             .last_opset = 28,  // Then A may have any rank, which its function body serves.
              .cpu = gemm_cpu,
              .cuda = on_cuda(gemm_cuda),
              .cuda_takes = is_usual_float,

@@ -44,6 +44,8 @@ const DecodeTable& decode_table(DType type) {
   if (type == kFloat8E4M3FNUZ) return decode_table<kFloat8E4M3FNUZ>();
   if (type == kFloat8E5M2) return decode_table<kFloat8E5M2>();
   if (type == kFloat8E5M2FNUZ) return decode_table<kFloat8E5M2FNUZ>();
+  if (type == kFloat6E2M3) return decode_table<kFloat6E2M3>();
+  if (type == kFloat6E3M2) return decode_table<kFloat6E3M2>();
   return type == kFloat8E8M0 ? decode_table<kFloat8E8M0>() : decode_table<kFloat4E2M1>();
 }
 

@@ -19,7 +19,7 @@ struct Format {
   int bias;
   int largest;   // The magnitude of the largest finite value.
   int overflow;  // What lies beyond that without saturation: infinity, or NaN.
-  int nan;       // Equal to `sign_bit` where NaN takes the place of -0.
+  int nan;       // Equal to `sign_bit` where NaN takes the place of -0, and 0 where there is none.
 
   bool has_negative_zero() const { return nan != sign_bit; }
 };
@@ -34,7 +34,11 @@ Format format_of(DType type) {
       return {0x80, 2, 15, 0x7b, 0x7c, 0x7e};
     case DType::kFloat8E5M2FNUZ:
       return {0x80, 2, 16, 0x7f, 0x80, 0x80};
-    default:  // float4e2m1 has no NaN, which becomes a zero of the other sign.
+    case DType::kFloat6E2M3:
+      return {0x20, 3, 1, 0x1f, 0x1f, 0};
+    case DType::kFloat6E3M2:
+      return {0x20, 2, 3, 0x1f, 0x1f, 0};
+    default:
       return {0x8, 1, 1, 0x7, 0x7, 0};
   }
 }
@@ -89,8 +93,8 @@ uint8_t encode_minifloat(DType type, double value, CastOptions options) {
   if (type == DType::kFloat8E8M0) return encode_e8m0(value, options);
   const Format format = format_of(type);
   const int sign = std::signbit(value) ? format.sign_bit : 0;
-  if (std::isnan(value))
-    return type == DType::kFloat4E2M1 ? sign ^ format.sign_bit : sign | format.nan;
+  // A format with no NaN gives a zero of the other sign, as ml_dtypes does.
+  if (std::isnan(value)) return format.nan == 0 ? sign ^ format.sign_bit : sign | format.nan;
   const int magnitude = round_magnitude(format, std::fabs(value));
   if (magnitude > format.largest)
     return sign | (options.saturate ? format.largest : format.overflow);

@@ -2,20 +2,17 @@
 // not contiguous over a chunk is first spread into a small buffer, which later chunks reuse.
 #include "cpu_kernels/tuned/elementwise.h"
 
-#include <hwy/highway.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/elementwise.h"
 #include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/repeat.h"
 #include "cpu_kernels/tuned/vector_loops.h"
 
 namespace winnow {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int64_t kBufferBytes = 4096;
 
@@ -82,50 +79,41 @@ struct Cursor {
             walk.group_rows() - row % walk.group_rows()};
   }
 
-  void next_row() {
-    ++row;
+  // No further than the start of the next group.
+  void next_rows(int64_t rows) {
+    row += rows;
     column = 0;
-    row_offset += walk->row_step();
-    if (--rows_left == 0) *this = at(*walk, row, 0);
+    row_offset += rows * walk->row_step();
+    rows_left -= rows;
+    if (rows_left == 0) *this = at(*walk, row, 0);
   }
 
   void advance(int64_t count) {
     const int64_t length = walk->row_length();
     column += count;
-    if (column == length) return next_row();
+    if (column == length) return next_rows(1);
     if (column > length) *this = at(*walk, row + column / length, column % length);
   }
 };
 
-constexpr int64_t kSpreadStepBytes = 32;
-
-// Writes the operand's elements for the next `count` results, and up to kSpreadStepBytes more.
-template <typename T>
-void spread(Cursor cursor, const T* from, int64_t count, T* to) {
-  const hn::Full128<T> d;
-  const int64_t length = cursor.walk->row_length(), step = cursor.walk->row_step();
-  const bool repeats = cursor.walk->repeats_in_row();
+// Writes the operand's elements for the next `count` results, and up to kRepeatOverrunBytes more.
+void spread(Cursor cursor, const std::byte* from, int size, int64_t count, std::byte* to) {
+  const Walk& walk = *cursor.walk;
+  const int64_t length = walk.row_length();
   while (count > 0) {
-    const T* source = from + cursor.row_offset;
-    for (int64_t left = cursor.rows_left, column = cursor.column; left > 0 && count > 0; --left) {
-      const int64_t run = std::min(length - column, count);
-      if (repeats) {
-        T value;
-        std::memcpy(&value, source, sizeof(T));
-        const auto values = hn::Set(d, value);
-        for (T* at = to; at < to + run; at += kSpreadStepBytes / sizeof(T)) {
-          hn::StoreU(values, d, at);
-          hn::StoreU(values, d, at + hn::Lanes(d));
-        }
-      } else {
-        std::memcpy(to, source + column, run * sizeof(T));
-      }
-      source += step;
-      to += run;
-      count -= run;
-      column = 0;
+    const std::byte* source = from + cursor.row_offset * size;
+    const int64_t run = std::min(length - cursor.column, count);
+    // Whole rows that repeat one element take consecutive elements, to the end of their group.
+    const int64_t rows =
+        walk.repeats_in_row() && run == length ? std::min(cursor.rows_left, count / length) : 1;
+    if (walk.repeats_in_row()) {
+      repeat_each(source, size, rows, run, to);
+    } else {
+      std::memcpy(to, source + cursor.column * size, run * size);
     }
-    if (count > 0) cursor = Cursor::at(*cursor.walk, cursor.row + cursor.rows_left, 0);
+    to += rows * run * size;
+    count -= rows * run;
+    cursor.next_rows(rows);
   }
 }
 
@@ -154,29 +142,11 @@ class Reader {
 
     const int64_t key = in_one_row ? cursor_.row_offset : walk.is_periodic() ? cursor_.column : -1;
     if (key < 0 || key != held_key_ || count > held_count_) {
-      refill(count);
+      spread(cursor_, data_, size_, count, buffer_);
       held_key_ = key;
       held_count_ = count;
     }
     return buffer_;
-  }
-
-  void refill(int64_t count) {
-    switch (size_) {
-      case 1:
-        return refill_as<uint8_t>(count);
-      case 2:
-        return refill_as<uint16_t>(count);
-      case 4:
-        return refill_as<uint32_t>(count);
-      default:
-        return refill_as<uint64_t>(count);
-    }
-  }
-
-  template <typename T>
-  void refill_as(int64_t count) {
-    spread(cursor_, reinterpret_cast<const T*>(data_), count, reinterpret_cast<T*>(buffer_));
   }
 
   Cursor cursor_{};
@@ -184,7 +154,7 @@ class Reader {
   int size_ = 0;
   int64_t held_key_ = -1;  // Chunks with equal keys have the same elements.
   int64_t held_count_ = 0;
-  alignas(64) std::byte buffer_[kBufferBytes + kSpreadStepBytes];
+  alignas(64) std::byte buffer_[kBufferBytes + kRepeatOverrunBytes];
 };
 
 struct Chunking {

@@ -5,6 +5,11 @@
 #include "core/fault.h"
 
 namespace winnow {
+namespace {
+
+constexpr int64_t kMinRun = 16;
+
+}  // namespace
 
 RowFinder::RowFinder(const IndexPlan& plan, const Tensor& indices)
     : indices_(indices), tuples_(plan.tuples.value()) {
@@ -44,6 +49,12 @@ void RowFinder::find_by(const Index* indices, int64_t first, std::span<int64_t> 
   for (int64_t *row = rows.data(), *last = row + rows.size(); row != last; step = 0) {
     int64_t* const line_end = row + std::min(along.extent - step, last - row);
     int64_t base = origin + step * along.stride;
+    // The loops below are for short lines, and to name a bad index.
+    if (line_end - row >= kMinRun && depth >= 1 && depth <= RowRun::kMaxDepth &&
+        find_rows({indexed_, base, along.stride}, indices + tuple * depth, {row, line_end})) {
+      tuple += line_end - row;
+      row = line_end;
+    }
     if (depth == 1) {
       for (; row != line_end; ++row, ++tuple, base += along.stride)
         *row = base + checked_index(indices[tuple], only.extent, tuple) * only.stride;

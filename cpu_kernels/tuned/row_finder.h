@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/plans/indexing.h"
+#include "cpu_kernels/tuned/row_run.h"
 #include "winnow/tensor.h"
 
 namespace winnow {
@@ -20,10 +21,7 @@ class RowFinder {
   void find(int64_t first, std::span<int64_t> rows) const;
 
  private:
-  struct Axis {
-    int64_t extent;
-    int64_t stride;
-  };
+  using Axis = RowAxis;
 
   template <typename Index>
   void find_by(const Index* indices, int64_t first, std::span<int64_t> rows) const;

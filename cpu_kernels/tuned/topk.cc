@@ -1,5 +1,5 @@
 // A row streams past a running bound, a vector at a time. Where rows are short or are columns, and
-// k is small, each lane takes a row of its own instead.
+// k is small, each lane takes a row of its own instead. Rows in between are bounded in one step.
 #include "cpu_kernels/tuned/topk.h"
 
 #include <algorithm>
@@ -21,6 +21,7 @@ namespace {
 
 constexpr int64_t kMaxLaneK = 16;
 constexpr int64_t kMaxLaneLength = 256;
+constexpr int64_t kMaxShortRow = 2048;
 
 // A thread's part of a shared row has at least this many elements, and as many for each of k.
 constexpr int64_t kMinPartLength = 1 << 15;
@@ -149,6 +150,11 @@ class TopK {
           write(row, [index = best_index(x_ + row * length_)](int64_t) { return index; });
       });
     }
+    if (k_ <= lanes && inner_ == 1 && length_ >= 4 * lanes && length_ <= kMaxShortRow) {
+      return threads.parallel_for(rows_, grain, [&](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; ++row) select_in_short_row(row);
+      });
+    }
     if (k_ <= kMaxLaneK && (inner_ >= lanes || (length_ <= kMaxLaneLength && 2 * rows_ >= lanes))) {
       return threads.parallel_for(rows_, round_up(grain, lanes), [&](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; row += lanes)
@@ -227,6 +233,69 @@ class TopK {
     }
     return hn::ReduceMin(d, hn::IfThenElse(hn::Eq(best, hn::MinOfLanes(d, best)),
                                            hn::Add(firsts, hn::Iota(d, 0)), hn::Set(d, length_)));
+  }
+
+  // Each lane's best is another element, so the k-th best of those bounds the row's k-th best.
+  // Few elements pass that bound, and they are ranked by counting.
+  void select_in_short_row(int64_t row) const {
+    const typename Maker::Tag d;
+    const Maker maker = maker_;
+    const int64_t lanes = Maker::lanes(), length = length_, whole = length - length % lanes;
+    const Bits* x = x_ + row * length;
+    HWY_ALIGN Key keys[kMaxShortRow + Maker::kMaxLanes], indices[kMaxShortRow + Maker::kMaxLanes];
+
+    auto bests = hn::Set(d, ~Key{0});
+    for (int64_t at = 0; at < whole; at += lanes) {
+      prefetch(x + at);
+      const auto loaded = maker.load(x + at);
+      hn::Store(loaded, d, keys + at);
+      bests = hn::Min(bests, loaded);
+    }
+    hn::Store(maker.load(x + whole, length - whole), d, keys + whole);
+
+    hn::Store(bests, d, indices);
+    auto better = hn::Zero(d);
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      better = hn::Sub(better, hn::VecFromMask(d, hn::Lt(hn::Set(d, indices[lane]), bests)));
+    const auto bound = hn::MaxOfLanes(d, hn::IfThenElseZero(hn::Lt(better, hn::Set(d, k_)), bests));
+
+    int64_t count = 0;
+    for (int64_t at = 0; at < length; at += lanes) {
+      const auto loaded = hn::Load(d, keys + at);
+      const auto passes = hn::And(hn::Le(loaded, bound), hn::FirstN(d, length - at));
+      hn::StoreU(hn::Compress(hn::Iota(d, at), passes), d, indices + count);
+      count += hn::CountTrue(d, passes);
+    }
+    rank_and_write(row, keys, std::span(indices, count));
+  }
+
+  // `candidates` are indices in rising order, of which the best k are the row's.
+  HWY_INLINE void rank_and_write(int64_t row, const Key* keys, std::span<const Key> candidates) const {
+    constexpr int64_t kMostCounted = 48;
+    const int64_t count = std::ssize(candidates);
+    if (count > kMostCounted) {
+      Entry entries[kMaxShortRow];
+      for (int64_t i = 0; i < count; ++i)
+        entries[i] = Entry{keys[candidates[i]]} << Maker::kKeyBits | candidates[i];
+      move_least_to_front(std::span(entries, count), k_);
+      return write(row, std::span(entries, k_));
+    }
+    const typename Maker::Tag d;
+    HWY_ALIGN Key own[kMostCounted], ranks[kMostCounted];
+    Key in_order[kMostCounted];
+    for (int64_t i = 0; i < count; ++i) own[i] = keys[candidates[i]];
+    for (int64_t first = 0; first < count; first += Maker::lanes()) {
+      const auto mine = hn::LoadN(d, own + first, count - first), places = hn::Iota(d, first);
+      auto rank = hn::Zero(d);
+      for (int64_t i = 0; i < count; ++i) {
+        const auto other = hn::Set(d, own[i]);
+        const auto wins_tie = hn::And(hn::Eq(other, mine), hn::Lt(hn::Set(d, i), places));
+        rank = hn::Sub(rank, hn::VecFromMask(d, hn::Or(hn::Lt(other, mine), wins_tie)));
+      }
+      hn::Store(rank, d, ranks + first);
+    }
+    for (int64_t i = 0; i < count; ++i) in_order[ranks[i]] = candidates[i];
+    write(row, [&](int64_t rank) { return in_order[rank]; });
   }
 
   // Each lane's best so far, in order.

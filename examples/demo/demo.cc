@@ -1,10 +1,15 @@
-// Builds a YOLO detector's tail, shows where its nodes run, and runs it on a made-up scene.
+// Builds a YOLO detector's tail, shows where its nodes run, runs it on a made-up scene, and draws
+// the detections.
+//
+//   winnow_demo [PICTURE.svg]
+#include <fmt/os.h>
 #include <fmt/ranges.h>
 #include <winnow/recipes.h>
 #include <winnow/session.h>
 
 #include <map>
 
+#include "picture.h"
 #include "scene.h"
 
 namespace {
@@ -35,20 +40,29 @@ void print_placement(const winnow::Plan& plan) {
   }
 }
 
-void print_detections(const std::vector<winnow::Value>& outputs) {
+std::vector<scene::Detection> detections_in(const std::vector<winnow::Value>& outputs) {
   const int count = outputs[0].tensor().values<std::int32_t>()[0];
   const auto boxes = outputs[1].tensor().values<float>();
   const auto scores = outputs[2].tensor().values<float>();
   const auto classes = outputs[3].tensor().values<std::int32_t>();
-  fmt::print("\n{} detections among {} candidates:\n", count, scene::kCandidates);
-  for (int i = 0; i < count; ++i)
-    fmt::print("  {:8} {:.2f}  [{:.0f}]\n", scene::kClassNames.at(classes[i]), scores[i],
-               fmt::join(boxes.subspan(4 * static_cast<std::size_t>(i), 4), ", "));
+  std::vector<scene::Detection> detections;
+  for (int i = 0; i < count; ++i) {
+    const auto box = boxes.subspan(4 * static_cast<std::size_t>(i));
+    detections.push_back({classes[i], scores[i], {box[0], box[1], box[2], box[3]}});
+  }
+  return detections;
+}
+
+void print_detections(const std::vector<scene::Detection>& detections) {
+  fmt::print("\n{} detections among {} candidates:\n", detections.size(), scene::kCandidates);
+  for (const auto& [label, score, corners] : detections)
+    fmt::print("  {:8} {:.2f}  [{:.0f}]\n", scene::kClassNames.at(label), score,
+               fmt::join(corners, ", "));
 }
 
 }  // namespace
 
-int main() try {
+int main(int argc, char** argv) try {
   const bool has_gpu = winnow::gpu_count() > 0;
   const auto session =
       winnow::Session::from_bytes(detector_tail(), {.device = has_gpu ? "cuda" : "cpu"});
@@ -62,9 +76,16 @@ int main() try {
     fmt::print("\nWith a GPU it would be:\n");
     print_placement(on_gpu);
   }
-  print_detections(session.run(inputs));
+  const std::vector<scene::Detection> detections = detections_in(session.run(inputs));
+  print_detections(detections);
+
+  const char* const picture = argc > 1 ? argv[1] : "winnow_demo.svg";
+  fmt::ostream file = fmt::output_file(picture);
+  file.print("{}", scene::draw(inputs[0].value.tensor().values<float>(), detections));
+  file.close();
+  fmt::print("\nThey are drawn in {}.\n", picture);
   return 0;
-} catch (const winnow::Error& error) {
+} catch (const std::exception& error) {
   fmt::print(stderr, "winnow_demo: {}\n", error.what());
   return 1;
 }

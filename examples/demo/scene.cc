@@ -33,7 +33,7 @@ winnow::Tensor detector_head() {
 
   for (int candidate = 0; candidate < kCandidates; ++candidate)
     for (int channel = 0; channel < kChannels; ++channel)
-      at(channel, candidate) = channel < 4 ? between(10, 310) : between(0, 0.2F);
+      at(channel, candidate) = channel < 4 ? between(10, kSide - 10) : between(0, 0.2F);
 
   int candidate = 0;
   for (const auto& [label, score, box] : kObjects) {

@@ -272,6 +272,12 @@ void group_norm(NodeEdit& edit) {
   }
 }
 
+// The coefficients were fixed, and are now attributes with other defaults.
+void hamming_window(NodeEdit& edit) {
+  set_attribute(edit.node, {"alpha", 25.0F / 46});
+  set_attribute(edit.node, {"beta", 21.0F / 46});
+}
+
 constexpr OpsetChange kChanges[] = {
     {2, " GlobalLpPool LpPool ", first_lp_pool},
     {2, " Pad ", first_pad},
@@ -311,6 +317,7 @@ constexpr OpsetChange kChanges[] = {
     {20, " DFT ", dft},
     {20, " GridSample ", grid_sample},
     {21, " GroupNormalization ", group_norm},
+    {29, " HammingWindow ", hamming_window},
 };
 
 }  // namespace

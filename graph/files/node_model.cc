@@ -11,7 +11,7 @@
 namespace winnow {
 namespace {
 
-// Ops that meant something else before an opset. Any other node fits its domain's last.
+// Ops that meant something else before an opset. Any other node fits the Builder's.
 int opset_of(const Node& node) {
   constexpr std::pair<std::string_view, int> kChanges[] = {{"BatchNormalization", 14},
                                                            {"GroupNormalization", 21},
@@ -22,7 +22,7 @@ int opset_of(const Node& node) {
   if (!node.domain.empty()) return node.opset;
   for (const auto& [op, since] : kChanges)
     if (node.op == op && node.opset < since) return node.opset;
-  return Schema::newest(node.domain, node.op) ? *newest_opset("") : node.opset;
+  return Schema::newest(node.domain, node.op) ? std::max(node.opset, kBuilderOpset) : node.opset;
 }
 
 class Writer {

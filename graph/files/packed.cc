@@ -15,12 +15,14 @@ constexpr int kByteBits = 8;
 
 void unpack_narrow(std::string_view packed, Tensor& tensor) {
   const int bits = dtype_bits(tensor.type());
-  const int per_byte = kByteBits / bits;
   const bool is_signed = tensor.type() == DType::kInt4 || tensor.type() == DType::kInt2;
   const int sign = is_signed ? 1 << (bits - 1) : 0;
   auto* elements = static_cast<uint8_t*>(tensor.mutable_data());
   for (int64_t at = 0; at < tensor.size(); ++at) {
-    const int field = packed[at / per_byte] >> (at % per_byte * bits) & ((1 << bits) - 1);
+    const int64_t byte = at * bits / kByteBits, shift = at * bits % kByteBits;
+    int field = static_cast<uint8_t>(packed[byte]) >> shift;
+    if (shift + bits > kByteBits) field |= packed[byte + 1] << (kByteBits - shift);
+    field &= (1 << bits) - 1;
     elements[at] = (field ^ sign) - sign;
   }
 }
@@ -30,7 +32,7 @@ void unpack_narrow(std::string_view packed, Tensor& tensor) {
 int64_t packed_size(DType type, const Extents& extents) {
   const int bits = dtype_bits(type);
   const int64_t count = element_count(extents);
-  return bits < kByteBits ? ceil_div(count, kByteBits / bits)
+  return bits < kByteBits ? ceil_div(checked_mul(count, bits), kByteBits)
                           : checked_mul(count, dtype_size(type));
 }
 
@@ -62,10 +64,13 @@ std::string pack(const Tensor& tensor) {
   const auto* elements = static_cast<const char*>(tensor.data());
   const int bits = dtype_bits(tensor.type());
   if (bits >= kByteBits) return {elements, elements + tensor.bytes()};
-  const int per_byte = kByteBits / bits;
   std::string packed(packed_size(tensor.type(), tensor.extents()), '\0');
-  for (int64_t at = 0; at < tensor.size(); ++at)
-    packed[at / per_byte] |= (elements[at] & ((1 << bits) - 1)) << (at % per_byte * bits);
+  for (int64_t at = 0; at < tensor.size(); ++at) {
+    const int64_t byte = at * bits / kByteBits, shift = at * bits % kByteBits;
+    const int field = elements[at] & ((1 << bits) - 1);
+    packed[byte] |= field << shift;
+    if (shift + bits > kByteBits) packed[byte + 1] |= field >> (kByteBits - shift);
+  }
   return packed;
 }
 

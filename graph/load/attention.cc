@@ -17,6 +17,7 @@ enum Output : uint8_t { kResult, kPresentKeys, kPresentValues, kScores };
 // The values of qk_matmul_output_mode.
 enum Stage : uint8_t { kProduct, kCapped, kMasked, kShares };
 
+constexpr int64_t kUnbounded = -1;  // For a side of the window.
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 // Heads are [batch, heads, sequence, size], and scores [batch, query heads, queries, keys].
@@ -32,6 +33,9 @@ class Attention {
       throw error<InvalidModel>("q_num_heads and kv_num_heads must be given together");
     if (const int64_t mode = stage(); mode < kProduct || mode > kShares)
       throw error<InvalidModel>("qk_matmul_output_mode {} is not 0 to 3", mode);
+    for (const char* side : {"left_window_size", "right_window_size"})
+      if (node.integer(side) < kUnbounded)
+        throw error<InvalidModel>("{} must be at least -1, not {}", side, node.integer(side));
   }
 
   void expand() {
@@ -53,6 +57,10 @@ class Attention {
  private:
   bool has(Input input) const { return input_at(node_, input) != kNoValue; }
   int64_t stage() const { return node_.integer("qk_matmul_output_mode", kProduct); }
+  int64_t reach_back() const { return node_.integer("left_window_size"); }
+  int64_t reach_ahead() const {
+    return node_.flag("is_causal") ? 0 : node_.integer("right_window_size");
+  }
   ValueId length(ValueId x, int64_t axis) { return lengths(add_, x, axis, axis + 1); }
 
   void give(Output output, ValueId value) {
@@ -150,16 +158,22 @@ class Attention {
                                ? add_.reshape(node_.inputs[kKeyCounts], add_.list({-1, 1, 1, 1}))
                                : kNoValue;
     if (counts != kNoValue) keep(compare(add_, "Less", key, counts));
-    if (node_.flag("is_causal")) {
-      // The queries follow the past, or are the last of the valid keys.
-      ValueId query = binary(add_, "Unsqueeze", positions(add_, queries, 2), add_.list({1}));
-      if (has(kPastKeys)) {
-        query = binary(add_, "Add", query, length(node_.inputs[kPastKeys], 2));
-      } else if (counts != kNoValue) {
-        query = binary(add_, "Add", query, binary(add_, "Sub", counts, length(queries, 2)));
-      }
-      keep(compare(add_, "LessOrEqual", key, query));
+    if (reach_back() == kUnbounded && reach_ahead() == kUnbounded) return scores;
+
+    // The queries follow the past, or are the last of the valid keys.
+    ValueId query = binary(add_, "Unsqueeze", positions(add_, queries, 2), add_.list({1}));
+    if (has(kPastKeys)) {
+      query = binary(add_, "Add", query, length(node_.inputs[kPastKeys], 2));
+    } else if (counts != kNoValue) {
+      query = binary(add_, "Add", query, binary(add_, "Sub", counts, length(queries, 2)));
     }
+    const auto keep_within = [&](int64_t reach, ValueId later, ValueId earlier) {
+      if (reach == 0) keep(compare(add_, "LessOrEqual", later, earlier));
+      if (reach > 0)
+        keep(compare(add_, "LessOrEqual", binary(add_, "Sub", later, earlier), scalar(add_, reach)));
+    };
+    keep_within(reach_ahead(), key, query);
+    keep_within(reach_back(), query, key);
     return scores;
   }
 
@@ -167,7 +181,7 @@ class Attention {
     const DType precision =
         dtype_from_code(node_.integer("softmax_precision", static_cast<int64_t>(type_)));
     scores = add_.cast(scores, precision);
-    const bool may_hide_all = has(kMask) || has(kKeyCounts);
+    const bool may_hide_all = has(kMask) || has(kKeyCounts) || reach_back() != kUnbounded;
     return add_.cast(
         may_hide_all ? softmax_or_zeros(add_, scores) : add_.add("Softmax", precision, {scores}),
         type_);

@@ -3,6 +3,7 @@
 #include "core/errors.h"
 #include "graph/load/attention.h"
 #include "graph/load/formulas.h"
+#include "graph/load/scatter_mean.h"
 
 namespace winnow {
 namespace {
@@ -54,9 +55,15 @@ void causal_conv(const Node& node, Builder& add) {
   const DType type = add.element(x);
   const auto widen = [&](ValueId value) { return add.cast(value, DType::kFloat32); };
 
+  if (node.integer("dilation") < 1)
+    throw error<InvalidModel>("dilation must be at least 1, not {}", node.integer("dilation"));
+  const auto dilated = [&](ValueId taps) {
+    return binary(add, "Mul", taps, scalar(add, node.integer("dilation")));
+  };
+
   ValueId past = input_at(node, 3);
   if (past == kNoValue) {
-    const ValueId kept = binary(add, "Sub", lengths(add, weight, 2, 3), add.list({1}));
+    const ValueId kept = dilated(binary(add, "Sub", lengths(add, weight, 2, 3), add.list({1})));
     past = binary(add, "Expand", add.cast(add.list({0}), type),
                   add.concat({lengths(add, x, 0, 2), kept}));
   }
@@ -68,7 +75,7 @@ void causal_conv(const Node& node, Builder& add) {
 
   const ValueId last_axis = add.list({-1});
   const ValueId taps = binary(add, "Add", binary(add, "Unsqueeze", positions(add, x, 2), last_axis),
-                              positions(add, weight, 2));
+                              dilated(positions(add, weight, 2)));
   const ValueId windows = add.add("Gather", type, {padded, taps}, {{"axis", int64_t{2}}});
   ValueId y = add.add("ReduceSum", DType::kFloat32,
                       {binary(add, "Mul", widen(windows), widen(weight)), last_axis},
@@ -134,7 +141,7 @@ void mean_variance_normalization(const Node& node, Builder& add) {
   // Twice, since the epsilon is too small to hide the rounding of a constant line's mean.
   const ValueId x = centered(add, centered(add, add.cast(node.inputs[0], wide), axes), axes);
   const ValueId spread =
-      binary(add, "Add", add.add("Sqrt", wide, {variance(add, x, axes)}), real(add, 1e-9, wide));
+      binary(add, "Add", add.add("Sqrt", wide, {variance(add, x, axes)}), real(add, node.real("epsilon"), wide));
   add.define(node.outputs[0], "CastLike", {binary(add, "Div", x, spread), node.inputs[0]});
 }
 
@@ -149,6 +156,8 @@ bool expand_without_body(const Node& node, Builder& add) {
     rotary_embedding(node, add);
   } else if (is_op(node, "CausalConvWithState")) {
     causal_conv(node, add);
+  } else if (is_scatter_mean(node)) {
+    expand_scatter_mean(node, add);
   } else if (is_op(node, "AffineGrid")) {
     affine_grid(node, add);
   } else {

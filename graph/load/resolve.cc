@@ -14,6 +14,7 @@
 #include "graph/load/missing_ops.h"
 #include "graph/load/overridable.h"
 #include "graph/load/rules.h"
+#include "graph/load/scatter_mean.h"
 #include "graph/load/schema.h"
 #include "graph/load/vendor/vendor.h"
 
@@ -385,7 +386,7 @@ class Resolver {
     }
     const auto newest = Schema::newest(node.domain, node.op);
     if (newest) newest->add_defaults(node);
-    if (!is_defined(node)) {
+    if (!is_defined(node) || is_scatter_mean(node)) {
       if (!schema) throw unsupported(node);
       return expand_schema(std::move(call), *schema, *newest, graph);
     }

@@ -41,6 +41,8 @@ constexpr AddedType kAddedTypes[] = {{DType::kBFloat16, "bfloat16"},
                                      {DType::kFloat8E5M2FNUZ, "float8_e5m2fnuz"},
                                      {DType::kFloat8E8M0, "float8_e8m0fnu"},
                                      {DType::kFloat4E2M1, "float4_e2m1fn"},
+                                     {DType::kFloat6E2M3, "float6_e2m3fn"},
+                                     {DType::kFloat6E3M2, "float6_e3m2fn"},
                                      {DType::kUint4, "uint4"},
                                      {DType::kInt4, "int4"},
                                      {DType::kUint2, "uint2"},
@@ -70,6 +72,7 @@ DType type_of(nb::handle array) {
 
 int narrow_bits(DType type) {
   if (type == DType::kInt2 || type == DType::kUint2) return 2;
+  if (type == DType::kFloat6E2M3 || type == DType::kFloat6E3M2) return 6;
   return type == DType::kInt4 || type == DType::kUint4 || type == DType::kFloat4E2M1 ? 4 : 0;
 }
 

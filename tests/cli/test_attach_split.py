@@ -155,7 +155,7 @@ def test_heavy_nodes_after_a_selection_and_values_that_bodies_read_go_to_the_tai
         ("attach model.onnx --recipe top_k --k many", "k: the model has no tensor 'many'"),
         ("attach model.onnx --recipe top_k --k input", "'k' cannot be an input"),
         ("attach model.onnx --recipe top_k --p 1", "no parameter 'p'"),
-        ("attach model.onnx --recipe top_k --opset 8", "outside 9 to 27"),
+        ("attach model.onnx --recipe top_k --opset 8", "outside 9 to 29"),
         ("attach model.onnx --recipe sample --opset 10", "sample needs opset 11 or later"),
         ("attach model.onnx --recipe retrieve --corpus @none.npy", "none.npy"),
         ("attach model.onnx --recipe top_k -o none/out.onnx", "cannot write 'none/out.onnx"),

@@ -45,10 +45,37 @@ def test_lists_fused_groups_transfers_and_the_node_that_forces_a_wait(tmp_path):
     assert (first["wait_node"], last["wait_node"]) == ("print", "")
     assert len(plan(model, "--json", "--no-fusion")["segments"][0]["launches"]) == 2
 
-    text = plan(model)
+    text = plan(model, "--nodes")
     assert ": magnitude, root\n" in text and "wait      for node 'print'" in text
     assert f"in an arena of {first['arena_bytes']} bytes" in text
     assert "3 nodes on the GPU, 2 on the CPU, 0 settled on the host; 2 launches, 2 waits" in text
+
+
+def test_opens_with_a_summary_and_lists_nodes_only_when_asked(tmp_path):
+    model = write_model(tmp_path, PARTED)
+    lines = plan(model).splitlines()
+    assert lines[0].startswith("3 nodes on the GPU, 2 on the CPU")
+    assert [line.split() for line in lines[1:3]] == [
+        ["GPU", "Abs,", "Softmax,", "Sqrt"],
+        ["CPU", "Cast", "x2"],
+    ]
+    assert "string" in lines[lines.index("Why nodes are on the CPU") + 1]
+    assert lines[lines.index("What forces a wait") + 1].startswith("  node 'print': ")
+    assert not any("magnitude" in line for line in lines)
+    assert plan(model, "--nodes").splitlines()[: len(lines) - 1] == lines[:-1]
+
+
+def test_the_summary_of_a_large_model_fits_a_screen(tmp_path):
+    ops = "Abs Acos Asin Atan Ceil Cos Cosh Elu Erf Exp Floor Log Mish Neg Relu Round Selu Sigmoid"
+    links = "".join(
+        f"a{n} = {op}(v{n}) k{n}, i{n} = TopK(a{n}, k) b{n} = Cast<to = {(8, 17, 19, 21)[n % 4]}>"
+        f"(k{n}) v{n + 1} = Cast<to = 1>(b{n})\n"
+        for n, op in enumerate(ops.split())
+    )
+    graph = f"g (float[9] v0) => (v18) <int64[1] k = {{9}}> {{ {links} }}"
+    text = plan(write_model(tmp_path, graph, opset=21), "--no-fusion")
+    assert " more\n" in text and " more nodes\n" in text
+    assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 100
 
 
 def test_a_run_makes_the_launches_that_were_planned(tmp_path):

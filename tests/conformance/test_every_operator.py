@@ -5,7 +5,7 @@ import re
 from onnx import defs
 from programs import winnow
 
-NEWEST_OPSETS = {"": 27, "ai.onnx.ml": 5}
+NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 
 Kind = defs.OpSchema.AttrType
 
@@ -30,6 +30,8 @@ ATTRIBUTES = {
     "LinearAttention": {"update_rule": '"linear"'},
     "Loop": {"body": "body (int64 i, bool go, float[] item) => (go, item) {}"},
     "TreeEnsembleClassifier": {"classlabels_int64s": "[1]"},
+    "Pack": {"bits": "4"},
+    "Unpack": {"bits": "4"},
     "ZipMap": {"classlabels_int64s": "[1]"},
 }
 INPUT_COUNTS = {"Loop": 3, "Optional": 1}
@@ -65,7 +67,7 @@ def test_every_operator_loads_at_every_opset(tmp_path):
         if schema.domain in NEWEST_OPSETS:
             key = (schema.name, schema.domain)
             first_opsets[key] = min(schema.since_version, first_opsets.get(key, 99))
-    assert len(first_opsets) == 202 + 19
+    assert len(first_opsets) == 211 + 19
 
     for (name, domain), first in first_opsets.items():
         for opset in range(first, NEWEST_OPSETS[domain] + 1):

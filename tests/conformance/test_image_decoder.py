@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx_cases import node_cases
 from programs import read_outputs, winnow, write_data, write_model
 
-NODE_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-ONNX_CASES = sorted(NODE_CASES.glob("test_image_decoder_*"))
+ONNX_CASES = sorted(node_cases().glob("test_image_decoder_*"))
 BLACK, WHITE, RED, BLUE = [0, 0, 0], [255, 255, 255], [255, 0, 0], [0, 0, 255]
 
 

@@ -1,14 +1,14 @@
-"""ONNX's own backend tests, read from the installed package."""
+"""ONNX's own backend tests."""
 
 import re
 from pathlib import Path
 
 import onnx
 import pytest
+from onnx_cases import PACKAGED, node_cases
 from programs import DEVICES, HAS_CUDA, winnow
 
-DATA = Path(onnx.__file__).parent / "backend/test/data"
-SUITES = ["node", "simple", "pytorch-converted", "pytorch-operator"]
+SUITES = [node_cases(), PACKAGED / "simple"]
 TOLERANCE = ["--rtol", "1e-3", "--atol", "1e-7"]
 
 NAMED_OPS = {
@@ -28,11 +28,11 @@ def verdicts():
     """For each device, from a case's name to whether it passed and the details."""
 
     def run(device):
-        result = winnow("test", *(DATA / suite for suite in SUITES), *TOLERANCE, device=device)
+        result = winnow("test", *SUITES, *TOLERANCE, device=device)
         assert result.returncode in (0, 1), result.stdout[-500:] + result.stderr
         lines = re.findall(r"^(PASS|FAIL) (.+?): (.*)$", result.stdout, re.MULTILINE)
         return {
-            str(Path(folder).relative_to(DATA)): (verdict == "PASS", details)
+            "/".join(Path(folder).parts[-2:]): (verdict == "PASS", details)
             for verdict, folder, details in lines
         }
 
@@ -42,7 +42,7 @@ def verdicts():
 @pytest.mark.parametrize("device", DEVICES)
 def test_only_the_known_cases_fail(verdicts, device):
     cases = verdicts[device]
-    assert len(cases) == sum(len(list((DATA / suite).glob("*/model.onnx"))) for suite in SUITES)
+    assert len(cases) == sum(len(list(suite.glob("*/model.onnx"))) for suite in SUITES)
     failures = {name: details for name, (passed, details) in cases.items() if not passed}
     known = known_failures()
     assert {name: details for name, details in failures.items() if name not in known} == {}
@@ -52,7 +52,7 @@ def test_only_the_known_cases_fail(verdicts, device):
 @pytest.mark.skipif(not HAS_CUDA, reason="built without CUDA")
 def test_the_named_ops_really_launch_kernels(verdicts):
     checked = 0
-    for path in sorted((DATA / "node").glob("*/model.onnx")):
+    for path in sorted(node_cases().glob("*/model.onnx")):
         graph = onnx.load(path).graph
         ops = {node.op_type for node in graph.node}
         types = {value.type.tensor_type.elem_type for value in graph.input}

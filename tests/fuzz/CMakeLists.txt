@@ -6,7 +6,7 @@ function(winnow_fuzzer name)
   else()
     add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
   endif()
-  target_link_libraries(${name} PRIVATE winnow_backend ONNX::onnx protobuf::libprotobuf)
+  target_link_libraries(${name} PRIVATE winnow_backend onnx)
 endfunction()
 
 winnow_fuzzer(fuzz_files files_fuzzer.cc)

@@ -23,7 +23,7 @@ using onnx::OpSchema;
 using onnx::TensorProto;
 
 constexpr int64_t kMostElements = 2048;
-constexpr int kNewestOpset = 27;
+constexpr int kNewestOpset = 29;
 
 constexpr int64_t kEdgeIntegers[] = {31,        32,           33,        64,        255,
                                      1000,      65536,        INT32_MAX, INT32_MIN, 1LL << 31,

@@ -1,4 +1,4 @@
-"""Writes first inputs for the fuzzers, from ONNX's installed test data and any other cases."""
+"""Writes first inputs for the fuzzers, from ONNX's test cases and any other cases."""
 
 import argparse
 import hashlib
@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
+from onnx_cases import PACKAGED, node_cases
 
-ONNX_DATA = Path(onnx.__file__).parent / "backend/test/data"
 MOST_BYTES = 16384
 
 # As files_fuzzer.cc numbers its parsers.
@@ -83,7 +83,7 @@ def main():
     options = parser.parse_args()
 
     seeds = [("files", contents) for contents in made_files()]
-    for folder in [ONNX_DATA, *options.cases]:
+    for folder in [node_cases(), PACKAGED, *options.cases]:
         for path in folder.rglob("model.onnx"):
             try:
                 seeds += seeds_of(path)

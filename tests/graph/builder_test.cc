@@ -18,7 +18,7 @@ std::vector<Value> run(const OnnxModel& model, const std::vector<float>& row) {
 }
 
 TEST(GraphBuilder, ShorthandsMeanTheSameAtEveryOpset) {
-  for (int opset = 9; opset <= 27; ++opset) {
+  for (int opset = 9; opset <= 29; ++opset) {
     GraphBuilder graph(opset);
     const Expr x = graph.input("x", DType::kFloat32, {"batch", 4});
     const Expr padded = graph.pad(graph.clip(x * 2 - 1, 0, 6), {0, 1}, 4, 1);  // 1, 0, 6, 5, 4

@@ -24,7 +24,7 @@ def graph_of(nodes):
         ("[n] y = Frobnicate(x)", ["'n'", "Frobnicate", "ai.onnx 18"]),
         ("[n] y = org.acme.Neg(x)", ["'n'", "org.acme"]),
         ("[n] y = winnow.EmbeddingBag(x)", ["'n'", "not supported"]),
-        ("[n] y = Swish(x)", ["'n'", "Swish", "opset 18", "24 to 27"]),
+        ("[n] y = Swish(x)", ["'n'", "Swish", "opset 18", "24 to 29"]),
         ("[n] a = Neg(y) y = Neg(a)", ["cycle"]),
         ("[n] y = Add(x, y)", ["cycle", "'n'"]),
         ("[n] y = Neg(nowhere)", ["'n'", "'nowhere'"]),
@@ -53,7 +53,7 @@ def test_a_bad_node_is_named(tmp_path, nodes, words):
 def test_an_opset_from_the_future_is_named(tmp_path):
     message = SavedModel(tmp_path, graph_of("y = Neg(x)"), opset=99).refusal(floats(3))
     assert "opset 99" in message
-    assert "1 to 27" in message
+    assert "1 to 29" in message
 
 
 @pytest.mark.parametrize("op", ["Resize", "RoiAlign", "GridSample", "DFT", "CastLike", "Scatter"])

@@ -24,7 +24,7 @@ def test_opsets_types_and_devices(ops):
     gather = {entry.pop("type"): entry for entry in ops["ai.onnx", "Gather"]["types"]}
     assert gather["bfloat16"] == {"first_opset": 13, "has_cuda_kernel": HAS_CUDA}
     assert gather["string"] == {"first_opset": 1, "has_cuda_kernel": False}
-    assert [ops["ai.onnx", "CumSum"][end] for end in ("first_opset", "last_opset")] == [11, 27]
+    assert [ops["ai.onnx", "CumSum"][end] for end in ("first_opset", "last_opset")] == [11, 29]
     assert ops["ai.onnx", "ThresholdedRelu"]["first_opset"] == 1
     assert ops["ai.onnx", "MeanVarianceNormalization"]["implementation"] == "function"
     assert ops["com.microsoft", "Gelu"]["implementation"] == "rewrite"
@@ -33,7 +33,7 @@ def test_opsets_types_and_devices(ops):
 
 def test_ops_are_picked_by_name():
     listing = winnow("ops", "CumSum").stdout
-    assert "11-27" in listing
+    assert "11-29" in listing
     assert "Gather" not in listing
     assert "Frobnicate" in refusal("ops", "Frobnicate")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 from documented import KEPT, snippets, write_tail
+from onnx_cases import node_cases
 from programs import BIN, HAS_CUDA, ROOT, execute
 
 TOOLS = Path(sys.executable).parent
@@ -70,6 +71,6 @@ def check_python(venv, folder):
     assert all(path.is_relative_to(venv.resolve()) for path in ours)
     assert "kept" in run(venv / "bin/winnow", "run", "tail.onnx", cwd=folder).stdout
     if "WINNOW_IMAGES:BOOL=ON" in (BIN.parent / "CMakeCache.txt").read_text():
-        cases = Path(onnx.__file__).parent / "backend/test/data/node"
-        run(venv / "bin/winnow", "test", cases / "test_image_decoder_decode_png_rgb", cwd=folder)
+        case = node_cases() / "test_image_decoder_decode_png_rgb"
+        run(venv / "bin/winnow", "test", case, cwd=folder)
     assert next(venv.glob("lib/*/site-packages/winnow/py.typed")).exists()

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import winnow
 
-NEWEST = 27
+NEWEST = 29
 NEWEST_IN_ORT = 26
 
 

@@ -7,10 +7,9 @@ import onnx
 import pytest
 from onnx import helper
 from onnx.backend.test import runner
+from onnx_cases import node_cases
 from programs import parse_model
 from winnow import InvalidArgument, backend
-
-NODE_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,7 @@ NODE_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
     ],
 )
 def test_onnx_cases_pass_through_its_runner(name):
-    folder = NODE_CASES / f"test_{name}"
+    folder = node_cases() / f"test_{name}"
     model = onnx.load(folder / "model.onnx")
     inputs, expected = [], []
     for prefix, ports, values in (

@@ -298,7 +298,7 @@ def leak(g, x):
         (lambda g, x: g.call(build(lambda _, y: -y, 13, [X], True), x), r"is float\[3, 4, 5\]"),
         (lambda g, x: g.resize(x, scales=[2.0], antialias=1), "Resize needs opset 18 or later"),
         (lambda g, x: g.build(), "no output"),
-        (lambda g, x: GraphBuilder(8), "outside 9 to 27"),
+        (lambda g, x: GraphBuilder(8), "outside 9 to 29"),
         (leak, "outside the body"),
     ],
 )

@@ -93,7 +93,7 @@ def raised(model, opset, shape):
 def test_results_are_kept(opset, nodes):
     model = old_model(opset, nodes)
     expected = run(model)
-    for target in [later for later in (9, 10, 11, 13, 18, 21, 27) if later > opset]:
+    for target in [later for later in (9, 10, 11, 13, 18, 21, 27, 29) if later > opset]:
         if "GroupNormalization" in nodes and target < 21:
             continue
         for converted in raised(model, target, expected[0].shape):

@@ -25,6 +25,15 @@ Tensor from_typed_field(DType type, Extents extents, const Field& field) {
   return unpack(type, std::move(extents), {*bytes, bytes});
 }
 
+// Unlike the narrower types, these are not packed in their typed field.
+Tensor from_6_bit_field(DType type, Extents extents, const onnx::TensorProto& proto) {
+  const Tensor codes = from_typed_field(DType::kUint8, extents, proto.int32_data());
+  Tensor tensor(type, std::move(extents));
+  std::ranges::transform(codes.values<uint8_t>(), static_cast<uint8_t*>(tensor.mutable_data()),
+                         [](uint8_t code) { return code & 0x3f; });
+  return tensor;
+}
+
 Tensor from_string_field(Extents extents, onnx::TensorProto& proto) {
   if (proto.string_data_size() != element_count(extents))
     throw invalid("string{} takes {} values, but the data has {}", to_string(extents),
@@ -45,6 +54,9 @@ Tensor from_typed_fields(DType type, Extents extents, onnx::TensorProto& proto) 
     case DType::kFloat64:
     case DType::kComplex128:
       return from_typed_field(type, std::move(extents), proto.double_data());
+    case DType::kFloat6E2M3:
+    case DType::kFloat6E3M2:
+      return from_6_bit_field(type, std::move(extents), proto);
     case DType::kInt64:
       return from_typed_field(type, std::move(extents), proto.int64_data());
     case DType::kUint32:

@@ -1,0 +1,54 @@
+# The target `onnx`: ONNX's messages, schemas, parser and inference as a shared library. conda-forge
+# has no libonnx this new, so it is compiled from the C++ sources in ONNX's Python package.
+set(ONNX_VERSION 1.24.0)
+find_package(Protobuf CONFIG REQUIRED GLOBAL)
+
+cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST patterns)
+list(PREPEND patterns ${CMAKE_PREFIX_PATH})
+list(TRANSFORM patterns APPEND /lib/python3*/site-packages)
+file(GLOB package_folders ${patterns})
+find_path(WINNOW_ONNX_PACKAGES onnx-${ONNX_VERSION}.dist-info/METADATA PATHS ${package_folders}
+  DOC "A folder in which pip has installed onnx ${ONNX_VERSION}")
+if(NOT WINNOW_ONNX_PACKAGES)
+  message(FATAL_ERROR "winnow compiles ONNX from its Python package, which is not under "
+    "CMAKE_PREFIX_PATH. Run `pip install --no-deps --target DIR onnx==${ONNX_VERSION}`, and "
+    "configure with -DWINNOW_ONNX_PACKAGES=DIR.")
+endif()
+
+# Generated while configuring, since the linter needs the headers and builds nothing.
+set(root ${PROJECT_BINARY_DIR}/onnx-${ONNX_VERSION})
+set(package ${WINNOW_ONNX_PACKAGES}/onnx)
+if(NOT EXISTS ${root}/onnx/onnx-ml.pb.h)
+  file(COPY ${package} DESTINATION ${root} FILES_MATCHING PATTERN *.h PATTERN *.cc
+    PATTERN backend EXCLUDE PATTERN reference EXCLUDE PATTERN cpp2py_export.cc EXCLUDE)
+  string(REGEX MATCH "([0-9]+)\\.([0-9]+)\\.([0-9]+)" _ ${ONNX_VERSION})
+  set(ONNX_VERSION_MAJOR ${CMAKE_MATCH_1})
+  set(ONNX_VERSION_MINOR ${CMAKE_MATCH_2})
+  set(ONNX_VERSION_PATCH ${CMAKE_MATCH_3})
+  configure_file(${package}/common/version.h.in ${root}/onnx/common/version.h @ONLY)
+  set(protos onnx/onnx-ml.proto onnx/onnx-data.proto onnx/onnx-operators-ml.proto)
+  foreach(proto IN LISTS protos)
+    # Models in JSON and in protobuf's text format need the full runtime's reflection.
+    file(READ ${WINNOW_ONNX_PACKAGES}/${proto} text)
+    string(REPLACE "option optimize_for = LITE_RUNTIME;" "" text "${text}")
+    file(WRITE ${root}/${proto} "${text}")
+  endforeach()
+  get_target_property(protoc protobuf::protoc LOCATION)
+  execute_process(COMMAND ${protoc} --cpp_out=. ${protos} WORKING_DIRECTORY ${root}
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+file(GLOB_RECURSE sources ${root}/onnx/*.cc)
+add_library(onnx SHARED ${sources})
+set_target_properties(onnx PROPERTIES CXX_VISIBILITY_PRESET default SOVERSION ${ONNX_VERSION}
+  EXPORT_COMPILE_COMMANDS OFF)
+# Not SYSTEM, so that these headers come before those of an older libonnx among the dependencies.
+target_include_directories(onnx PUBLIC ${root})
+target_compile_definitions(onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=onnx PRIVATE __ONNX_NO_DOC_STRINGS)
+target_link_libraries(onnx PUBLIC protobuf::libprotobuf)
+target_link_options(onnx PRIVATE LINKER:-Bsymbolic-functions)
+winnow_precompile(onnx sstream onnx/defs/schema.h onnx/defs/function.h)
+# Nearly all of it runs once, to fill in the schemas, and takes minutes longer to optimise.
+target_compile_options(onnx PRIVATE -w -O0 -U__SANITIZE_THREAD__)
+file(GLOB messages ${root}/onnx/*.pb.cc)
+set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
