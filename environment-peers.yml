@@ -9,10 +9,8 @@ dependencies:
   - onnxruntime=1.26=*cpu*
   - pytorch=*=cpu_generic*
   - torchvision
+  - faiss-cpu
   - transformers
   - timm
   - pillow
   - pytest
-  - pip
-  - pip:
-      - jax  # conda-forge's build needs an older Abseil than onnx does.
