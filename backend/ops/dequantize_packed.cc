@@ -45,10 +45,8 @@ void dequantize_packed_cpu(CpuCall& call) {
 }  // namespace
 
 void register_dequantize_packed(OpTable& table) {
-  table.add({.op = "DequantizePacked",
-             .first_opset = 29,
-             .cpu = dequantize_packed_cpu,
-             .exact = true});
+  table.add(
+      {.op = "DequantizePacked", .first_opset = 29, .cpu = dequantize_packed_cpu, .exact = true});
 }
 
 }  // namespace winnow

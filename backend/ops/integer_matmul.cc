@@ -57,7 +57,8 @@ std::optional<IntegerMatMul> plan_integers(const OpCall& call) {
                  .b_zeros = size_if_any(call, kBZero),
                  .b_scales = size_if_any(call, kBScale)};
   if (!is_packed) {
-    const int64_t matrices = product(b, 0, std::max<int>(static_cast<int>(b.size()) - 2, 0)).value();
+    const int64_t matrices =
+        product(b, 0, std::max<int>(static_cast<int>(b.size()) - 2, 0)).value();
     matmul.packing = integer_panels(matrices, sizes.depth, sizes.columns, matmul.plan.b_signed);
   }
   return matmul;
@@ -80,9 +81,9 @@ void integer_matmul_cpu(CpuCall& call) {
   const int64_t bytes = y.bytes() / batch.products();
   call.threads().parallel_for(batch.products(), grain_for(bytes), [&](int64_t i, int64_t end) {
     for (; i < end; ++i)
-      multiply_integers(call, {matmul->plan, operands,
-                               static_cast<char*>(y.mutable_data()) + i * bytes,
-                               batch.operands(i).a, batch.operands(i).b});
+      multiply_integers(call,
+                        {matmul->plan, operands, static_cast<char*>(y.mutable_data()) + i * bytes,
+                         batch.operands(i).a, batch.operands(i).b});
   });
 }
 

@@ -117,7 +117,8 @@ void check_inputs(const OpCall& call, const RecurrentPlan& plan) {
   const int64_t directions = std::ssize(plan.directions);
   const int64_t width = checked_mul(plan.gates(), plan.hidden);
   const auto weights = [&](int64_t depth) {
-    return is_quantized(call) ? Extents{directions, depth, width} : Extents{directions, width, depth};
+    return is_quantized(call) ? Extents{directions, depth, width}
+                              : Extents{directions, width, depth};
   };
   expect_shape(call, kInputWeights, "W", weights(plan.features));
   expect_shape(call, kHiddenWeights, "R", weights(plan.hidden));
@@ -145,16 +146,17 @@ RecurrentPlan plan_recurrent(const OpCall& call, Cell cell) {
   const float clip = node.real("clip", std::numeric_limits<float>::infinity());
   if (!(clip >= 0)) throw invalid("clip must not be negative, but is {}", clip);
   const bool batch_first = node.flag("layout");
-  RecurrentPlan plan{.cell = cell,
-                     .directions = plan_directions(node, cell),
-                     .steps = x[batch_first ? 1 : 0],
-                     .batch = x[batch_first ? 0 : 1],
-                     .features = x[2],
-                     .hidden = node.integer("hidden_size", hidden_weights[is_quantized(call) ? 1 : 2]),
-                     .clip = clip,
-                     .batch_first = batch_first,
-                     .couples_forget_gate = node.flag("input_forget"),
-                     .linear_before_reset = node.flag("linear_before_reset")};
+  RecurrentPlan plan{
+      .cell = cell,
+      .directions = plan_directions(node, cell),
+      .steps = x[batch_first ? 1 : 0],
+      .batch = x[batch_first ? 0 : 1],
+      .features = x[2],
+      .hidden = node.integer("hidden_size", hidden_weights[is_quantized(call) ? 1 : 2]),
+      .clip = clip,
+      .batch_first = batch_first,
+      .couples_forget_gate = node.flag("input_forget"),
+      .linear_before_reset = node.flag("linear_before_reset")};
   check_inputs(call, plan);
   return plan;
 }
@@ -162,11 +164,11 @@ RecurrentPlan plan_recurrent(const OpCall& call, Cell cell) {
 void run_layer(CpuCall& call, Cell cell) {
   const RecurrentPlan plan = plan_recurrent(call, cell);
   RecurrentInputs inputs{.x = wide_input(call, kX),
-                               .bias = wide_input(call, kBias),
-                               .lengths = input_as(call, kLengths, DType::kInt32),
-                               .initial_hidden = wide_input(call, kInitialHidden),
-                               .initial_cell = wide_input(call, kInitialCell),
-                               .peepholes = wide_input(call, kPeepholes)};
+                         .bias = wide_input(call, kBias),
+                         .lengths = input_as(call, kLengths, DType::kInt32),
+                         .initial_hidden = wide_input(call, kInitialHidden),
+                         .initial_cell = wide_input(call, kInitialCell),
+                         .peepholes = wide_input(call, kPeepholes)};
   if (is_quantized(call)) {
     inputs.multiply_by_weights =
         QuantizedGates(call, {kInputWeights, kInputScales}, {kHiddenWeights, kHiddenScales});

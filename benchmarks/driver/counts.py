@@ -126,7 +126,15 @@ def kernels_table(used: dict[Launch, Resources]) -> str:
                 span([need.widest_store for need in needs if need.widest_store is not None], "d"),
             ]
         )
-    header = ["Registers", "Spilled", "Stack", "Occupancy", "KB in flight", "Widest load", "Widest store"]
+    header = [
+        "Registers",
+        "Spilled",
+        "Stack",
+        "Occupancy",
+        "KB in flight",
+        "Widest load",
+        "Widest store",
+    ]
     return markdown(["Kernel", *header], rows)
 
 

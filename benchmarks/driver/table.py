@@ -25,7 +25,13 @@ def read_columns(file: str) -> list[list[str]]:
 def workloads(pattern: str = "") -> list[Listing]:
     regimes = {name: words for name, words in read_columns("regimes.txt")}
     return [
-        Listing(name, spec, f"{spec} {cpu}", f"{spec} {simulated}", f"{spec} {simulated} {regimes[name]}" if name in regimes else None)
+        Listing(
+            name,
+            spec,
+            f"{spec} {cpu}",
+            f"{spec} {simulated}",
+            f"{spec} {simulated} {regimes[name]}" if name in regimes else None,
+        )
         for name, spec, cpu, simulated in read_columns("workloads.txt")
         if re.search(pattern, name)
     ]

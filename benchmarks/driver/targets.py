@@ -94,7 +94,13 @@ ON_GPU = [
     Target("TopK", "5x `torch.topk`, geometric mean", "^topk_", _over("torch"), _mean, "x", 5),
     Target("TopK", "1x FlashInfer, geometric mean", "^topk_", _over("flashinfer"), _mean, "x", 1),
     Target(
-        "TopK of 1 x 128,000, k = 50", "15 us", r"^topk_vocab_1_k50\b", _microseconds, max, " us", 15
+        "TopK of 1 x 128,000, k = 50",
+        "15 us",
+        r"^topk_vocab_1_k50\b",
+        _microseconds,
+        max,
+        " us",
+        15,
     ),
     Target(
         "NMS by class",

@@ -101,7 +101,9 @@ float tq1_0(Block b, int i) {
   return half_at(b + 52) * float(trit - 1);
 }
 
-float mxfp4(Block b, int i) { return std::ldexp(1.0f, b[0] - 128) * doubled_float4(nibble(b + 1, i)); }
+float mxfp4(Block b, int i) {
+  return std::ldexp(1.0f, b[0] - 128) * doubled_float4(nibble(b + 1, i));
+}
 
 // The scale is an unsigned float8, whose NaN counts as zero.
 float nvfp4(Block b, int i) {

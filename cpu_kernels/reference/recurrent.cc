@@ -103,15 +103,16 @@ class Sweep {
     if (inputs_.multiply_by_weights) {
       inputs_.multiply_by_weights(of_input, direction_, rows, count, result);
     } else {
-      multiply_({.type = kDTypeOf<T>,
-                 .rows = count,
-                 .depth = depth,
-                 .columns = end - first,
-                 .a = {rows, depth, 1},
-                 .b = {weights.values<T>().data() + (direction_ * width_ + first) * depth, 1, depth},
-                 .y = result + first,
-                 .y_row_stride = width_},
-                context_);
+      multiply_(
+          {.type = kDTypeOf<T>,
+           .rows = count,
+           .depth = depth,
+           .columns = end - first,
+           .a = {rows, depth, 1},
+           .b = {weights.values<T>().data() + (direction_ * width_ + first) * depth, 1, depth},
+           .y = result + first,
+           .y_row_stride = width_},
+          context_);
     }
     if (inputs_.bias.size() == 0) return;
     const T* bias =

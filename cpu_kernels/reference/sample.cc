@@ -81,7 +81,7 @@ void adjust_listed_tokens(const SampleRequest& request, float* logits, uint32_t*
 }
 
 void write_logprobs(const SampleRequest& request, std::span<const uint64_t> entries,
- const Weigher& weigher, uint64_t total, const HostSampleResults& results) {
+                    const Weigher& weigher, uint64_t total, const HostSampleResults& results) {
   const int64_t row = request.row, count = request.plan.top_logprobs;
   const double log_total = log_of_mass(total);
   results.logprobs[row] =
@@ -117,9 +117,7 @@ void sample_reference(const SamplePlan& plan, const SampleAddresses& inputs,
     load();
     rank_all(logits.span(), entries.span());
     const Weigher weigher(entries[0] >> 32, 1);
-    write_logprobs(
-        request, entries.span(), weigher, mass_of(entries.span(), weigher),
-        results);
+    write_logprobs(request, entries.span(), weigher, mass_of(entries.span(), weigher), results);
   }
 }
 

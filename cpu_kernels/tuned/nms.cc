@@ -81,7 +81,9 @@ class Suppressor {
     return {entries, count};
   }
 
-  Box box(uint32_t index) const { return rule_.decode(boxes_ + int64_t{index} * NmsPlan::kBoxNumbers); }
+  Box box(uint32_t index) const {
+    return rule_.decode(boxes_ + int64_t{index} * NmsPlan::kBoxNumbers);
+  }
 
   // Returns the candidates that are left once the limit is reached or the list is full.
   std::span<const Entry> keep_by_list(std::span<const Entry> ranked) {
@@ -108,7 +110,8 @@ class Suppressor {
   void keep_by_tree(std::span<const Entry> ranked) {
     const int64_t known = kept_, count = known + std::ssize(ranked);
     Scratch<Box> boxes(context_, count);
-    for (int64_t at = 0; at < count; ++at) boxes[at] = box(at < known ? winners_[at] : ranked[at - known]);
+    for (int64_t at = 0; at < count; ++at)
+      boxes[at] = box(at < known ? winners_[at] : ranked[at - known]);
     BoxTree tree(boxes.span(), context_);
     for (int64_t at = 0; at < known; ++at) tree.add(at);
     for (int64_t at = known; at < count && kept_ < limit_; ++at) {

@@ -172,8 +172,9 @@ class BoxTree {
   bool conflicts_below(int level, int64_t group, const Query& query) {
     for (uint64_t near = levels_[level][group].touching(query.box); near != 0; near &= near - 1) {
       const int64_t node = group * children() + std::countr_zero(near);
-      if (level > 0 ? conflicts_below(level - 1, node, query)
-                    : node != query.own_leaf && leaves_[node].conflicts(query.box, query.iou_threshold))
+      if (level > 0
+              ? conflicts_below(level - 1, node, query)
+              : node != query.own_leaf && leaves_[node].conflicts(query.box, query.iou_threshold))
         return true;
     }
     return false;

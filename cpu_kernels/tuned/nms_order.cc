@@ -69,7 +69,8 @@ void order_by_position(std::span<const Box> boxes, std::span<uint64_t> order) {
   constexpr int kFloatBits = 24;
   const int place_bits = std::bit_width(boxes.size());
   const int axis_bits = std::min((63 - place_bits) / 2, kFloatBits);
-  const Axis x(boxes, &Box::left, &Box::right, axis_bits), y(boxes, &Box::top, &Box::bottom, axis_bits);
+  const Axis x(boxes, &Box::left, &Box::right, axis_bits),
+      y(boxes, &Box::top, &Box::bottom, axis_bits);
   for (size_t at = 0; at < boxes.size(); ++at) {
     const Box& box = boxes[at];
     // Boxes far larger than most come last, where they widen no hull of small ones.

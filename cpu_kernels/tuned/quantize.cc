@@ -41,7 +41,8 @@ void dequantize_run(const uint8_t* x, int64_t count, float scale, int zero, int 
   const RealTag d;
   const auto dequantize = [&](hn::Vec<ByteTag> bytes) HWY_ATTR {
     const auto from_least = hn::Xor(bytes, hn::Set(ByteTag(), -least));
-    const auto codes = hn::Add(hn::PromoteTo(IntTag(), from_least), hn::Set(IntTag(), least - zero));
+    const auto codes =
+        hn::Add(hn::PromoteTo(IntTag(), from_least), hn::Set(IntTag(), least - zero));
     return hn::Mul(hn::ConvertTo(d, codes), hn::Set(d, scale));
   };
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));

@@ -27,7 +27,8 @@ struct Entries {
   uint32_t flip;  // All ones where the least scores are the best.
 
   uint64_t make(float score, int64_t index) const {
-    return uint64_t{descending_key(score) ^ flip} << 32 | index << 1 | (std::signbit(score) ? 1 : 0);
+    return uint64_t{descending_key(score) ^ flip} << 32 | index << 1 |
+           (std::signbit(score) ? 1 : 0);
   }
 
   float score(uint64_t entry) const {

@@ -270,7 +270,8 @@ class TopK {
   }
 
   // `candidates` are indices in rising order, of which the best k are the row's.
-  HWY_INLINE void rank_and_write(int64_t row, const Key* keys, std::span<const Key> candidates) const {
+  HWY_INLINE void rank_and_write(int64_t row, const Key* keys,
+                                 std::span<const Key> candidates) const {
     constexpr int64_t kMostCounted = 48;
     const int64_t count = std::ssize(candidates);
     if (count > kMostCounted) {

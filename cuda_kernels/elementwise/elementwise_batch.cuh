@@ -25,7 +25,7 @@ __device__ __forceinline__ void compute_batch(int signature, const Pack (&a)[kBa
   using F = ScalarFunction<kSignature>;
   if constexpr (kEnd - kFirst > 1) {
     signature < kSignature ? compute_batch<G, kFirst, kMiddle>(signature, a, b, out)
-                               : compute_batch<G, kMiddle, kEnd>(signature, a, b, out);
+                           : compute_batch<G, kMiddle, kEnd>(signature, a, b, out);
   } else {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {

@@ -15,7 +15,7 @@ constexpr int64_t kBlocksPerMultiprocessor = 8;
 
 // In rising order of work for each vector. A launch is named for its costliest operand.
 enum class Regime { kDense, kScalar, kRow, kColumn, kGeneral };
-constexpr const char* kNames[] = {"elementwise_dense",  "elementwise_scalar",  "elementwise_row",
+constexpr const char* kNames[] = {"elementwise_dense", "elementwise_scalar", "elementwise_row",
                                   "elementwise_column", "elementwise_general"};
 
 Kernel kernel_for(int signature) {
@@ -139,7 +139,8 @@ void launch_elementwise(const ElementwisePlan& plan, std::span<const DeviceRef> 
   if (job.axes.count < 0)
     blocks = std::min(blocks, recorder.device().multiprocessors * kBlocksPerMultiprocessor);
   recorder.launch(kNames[static_cast<int>(regime)], kernel.function, {blocks, kThreads}, job,
-                  recorder.run(), buffers.operands[0], buffers.operands[1], buffers.operands[2], result);
+                  recorder.run(), buffers.operands[0], buffers.operands[1], buffers.operands[2],
+                  result);
 }
 
 }  // namespace winnow

@@ -58,8 +58,8 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   // Find this thread's vectors, and take its 16 elements.
   const uint32_t vector = threadIdx.x & (block_vectors - 1), step = job.period_vectors * kLanes;
-  const uint32_t team = (job.blocks_abreast.quotient(blockIdx.x) * kThreads + threadIdx.x) >>
-                        job.block_vector_bits;
+  const uint32_t team =
+      (job.blocks_abreast.quotient(blockIdx.x) * kThreads + threadIdx.x) >> job.block_vector_bits;
   const uint64_t start = uint64_t{team} * job.run * step + (first_vector + vector) * kLanes;
   if (vector >= staged_vectors || start >= job.count) return;
   const uint32_t end = ::min(start + uint64_t{job.run} * step, uint64_t{job.count});
@@ -139,7 +139,8 @@ bool try_launch_outer(const Job& job, std::span<const BroadcastAxis> merged, con
   constexpr int64_t kLongestOuterRun = 64;
   const int64_t run = run_length(vectors, kLongestOuterRun, recorder);
   const int64_t teams = ceil_div(vectors, period * run);
-  const int64_t block_teams = std::min<int64_t>(std::bit_floor<uint64_t>(teams), kThreads / kWarpSize);
+  const int64_t block_teams =
+      std::min<int64_t>(std::bit_floor<uint64_t>(teams), kThreads / kWarpSize);
   const uint32_t block_vectors = kThreads / block_teams;
   const OuterJob outer{.width = axes.divisors[0],
                        .blocks_abreast = Divisor<uint32_t>(ceil_div(period, block_vectors)),

@@ -70,7 +70,7 @@ class SelectionWriter {
 
     const auto& others = selection_.form->others;
     const Expression scratch[] = {text_.writable(others[NmsRefs::kSync], "nms::BlockListsSync"),
-text_.writable(others[NmsRefs::kOverflow], "Box"),
+                                  text_.writable(others[NmsRefs::kOverflow], "Box"),
                                   text_.writable(others[NmsRefs::kKeptIndices], "uint32_t")};
     const Expression round = value("round", "int32_t", layout.round);
     const Expression selected = text_.writable(selection_.form->output, "int64_t");

@@ -148,10 +148,9 @@ void launch_cache_update(const CacheUpdatePlan& plan, const ScatterBuffers& buff
                                   Radix<Index>(walked),
                                   plan.circular,
                                   buffers.all_or_nothing,
-buffers.in_place()};
+                                  buffers.in_place()};
       recorder.launch("cache_update", update_cache<Unit, Index>, grid, recorder.run(), walk,
-                      buffers.data, buffers.indices,
-                      buffers.updates, buffers.output);
+                      buffers.data, buffers.indices, buffers.updates, buffers.output);
     });
   });
 }

@@ -50,7 +50,8 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<T, Index>)
     AtomicBits<T> seen[kUnits] = {};
 #pragma unroll
     for (int i = 0; i < kUnits; ++i)
-      if (!std::is_integral_v<T> && share.has_place(i)) seen[i] = bits_as<AtomicBits<T>>(load_relaxed(output + share.offsets[i]));
+      if (!std::is_integral_v<T> && share.has_place(i))
+        seen[i] = bits_as<AtomicBits<T>>(load_relaxed(output + share.offsets[i]));
 
     // Apply each.
 #pragma unroll

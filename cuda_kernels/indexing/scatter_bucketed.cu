@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kBucketThreads)
   __shared__ uint64_t sorted[kTileWords];
   const uint64_t bytes = run.size(row_bytes);
   partition.for_each_batch(run, words, starts, [&](const TileWords& batch, uint32_t count) {
-    // Sort by row and item.
+  // Sort by row and item.
 #pragma unroll
     for (int i = 0; i < kWordsPerThread; ++i) sorted[place_in_tile(i)] = batch[i];
     sort_in_block(sorted, count);

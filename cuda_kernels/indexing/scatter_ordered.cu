@@ -26,7 +26,7 @@ using OwnedUpdates = PackedUpdates<kOwnedItemBits>;
 
 template <typename Unit>
 __device__ void copy_strip(const uint8_t* data, uint64_t first_row, uint64_t rows,
-                          const RowStrip& share) {
+                           const RowStrip& share) {
   const uint64_t columns = share.strip_bytes / sizeof(Unit), pitch = share.row_bytes / sizeof(Unit);
   const Unit* from = reinterpret_cast<const Unit*>(data) + first_row * pitch;
   Unit* to = reinterpret_cast<Unit*>(share.output) + first_row * pitch;
@@ -43,7 +43,8 @@ __device__ void copy_strip(const uint8_t* data, uint64_t first_row, uint64_t row
 // so blocks never meet. With data to copy it owns a range of rows, and otherwise a hashed set.
 __global__ void __launch_bounds__(kOwnerThreads)
     reduce_owned_rows(Run run, RowLocator<uint64_t> locator, Ownership ownership, Combiner combiner,
-               const uint8_t* data, const void* indices, const uint8_t* updates, uint8_t* output) {
+                      const uint8_t* data, const void* indices, const uint8_t* updates,
+                      uint8_t* output) {
   __shared__ uint64_t words[kOwnedCapacity];
   __shared__ uint32_t collected;  // Any thread takes a place in `words` by adding to it.
   const uint32_t owner = blockIdx.x % ownership.owners;
@@ -51,7 +52,7 @@ __global__ void __launch_bounds__(kOwnerThreads)
   const int64_t row_bytes = run.size(ownership.row_bytes);
   if (strip > 0 && strip >= row_bytes) return;
   const RowStrip share{
-      updates + strip,      output + strip,
+      updates + strip,     output + strip,
       uint64_t(row_bytes), uint64_t(::min(ownership.strip_bytes, row_bytes - strip)),
       threadIdx.x,         kOwnerThreads};
 
@@ -64,8 +65,9 @@ __global__ void __launch_bounds__(kOwnerThreads)
     with_unit(ownership.copy_unit_bytes,
               [&]<typename Unit>() { copy_strip<Unit>(data + strip, first_row, rows, share); });
   const auto collect = [&](uint64_t item, uint64_t row) {
-    const bool owned = !ownership.in_place ? row - first_row < rows
-                                       : row != kNoRow && bucket_of(row, ownership.owners) == owner;
+    const bool owned = !ownership.in_place
+                           ? row - first_row < rows
+                           : row != kNoRow && bucket_of(row, ownership.owners) == owner;
     if (owned) words[atomicAdd(&collected, 1)] = OwnedUpdates::pack(row, item);
   };
 
@@ -124,8 +126,8 @@ constexpr int kReduceBlocksPerMultiprocessor = 2;
 
 __global__ void __launch_bounds__(kThreads, kReduceBlocksPerMultiprocessor)
     reduce_sorted(Run run, Dim count, Dim row_bytes, uint64_t bad_row, Combiner combiner,
-                const uint64_t* rows, const uint32_t* items, const uint8_t* updates,
-                uint8_t* output) {
+                  const uint64_t* rows, const uint32_t* items, const uint8_t* updates,
+                  uint8_t* output) {
   const uint64_t bytes = run.size(row_bytes);
   reduce_segments(
       combiner, SortedUpdates{rows, items, bad_row, uint32_t(run.size(count))},
@@ -157,7 +159,7 @@ Ownership share_out(const IndexPlan& plan, const ScatterBuffers& buffers,
           .owners = static_cast<uint32_t>(blocks / strips),
           .copy_unit_bytes = layout.unit_bytes,
           .all_or_nothing = buffers.all_or_nothing,
-.in_place = buffers.in_place()};
+          .in_place = buffers.in_place()};
 }
 
 }  // namespace
@@ -187,8 +189,8 @@ void scatter_by_owners(const ScatterPlan& plan, ScatterBuffers buffers, Recorder
   const int widest = widest_unit(ownership.row_bytes, {buffers.updates, buffers.output});
   recorder.launch("scatter_owned", reduce_owned_rows, {strips * ownership.owners, kOwnerThreads},
                   recorder.run(), RowLocator<uint64_t>(plan.rows), ownership,
-                  combiner_for(plan, widest), buffers.data,
-                  buffers.indices, buffers.updates, buffers.output);
+                  combiner_for(plan, widest), buffers.data, buffers.indices, buffers.updates,
+                  buffers.output);
 }
 
 void scatter_by_sorting(const ScatterPlan& plan, const ScatterBuffers& buffers,
@@ -206,7 +208,8 @@ void scatter_by_sorting(const ScatterPlan& plan, const ScatterBuffers& buffers,
   const SortPairs sorted = launch_radix_sort(
       {.count = plan.rows.items, .end_bit = bits_for(bad_row)}, {.keys = rows}, recorder);
 
-  // The kernel judges what a long segment is by the work that each thread has, so all must be resident.
+  // The kernel judges what a long segment is by the work that each thread has, so all must be
+  // resident.
   const Combiner combiner = combiner_for(plan, layout.unit_bytes);
   const int64_t units = items * (layout.row_bytes.capacity() / combiner.unit_bytes);
   const int64_t resident =

@@ -114,7 +114,10 @@ struct Tiling {
   int64_t in_place;  // If so, a row with no update is left alone.
 
   Tiling(const IndexPlan& plan, const ScatterBuffers& buffers, const Recorder& recorder)
-      : slabs(plan.slabs), items_per_slab(plan.items_per_slab), rows_per_slab(plan.rows_per_slab), in_place(buffers.in_place()) {
+      : slabs(plan.slabs),
+        items_per_slab(plan.items_per_slab),
+        rows_per_slab(plan.rows_per_slab),
+        in_place(buffers.in_place()) {
     constexpr int64_t kMinTileBytes = 16 << 10;
     const int64_t rows = rows_per_slab.capacity();
     const int64_t bytes = rows * plan.row_elements.capacity() * dtype_size(plan.type);
@@ -218,8 +221,7 @@ void scatter_by_tiles(const IndexPlan& plan, const ScatterBuffers& buffers, Reco
   with_unit(layout.unit_bytes, [&]<typename Unit>() {
     recorder.launch("scatter_tiles", write_tiles<Unit>, grid, recorder.run(),
                     RowLocator<uint32_t>(plan, buffers.all_or_nothing), tiling,
-                    Radix<uint32_t>(layout.row_units),
-                    buffers.data, buffers.indices,
+                    Radix<uint32_t>(layout.row_units), buffers.data, buffers.indices,
                     buffers.updates, buffers.output);
   });
 }

@@ -106,8 +106,8 @@ struct RowStrip {
 };
 
 // Threads take the segments that start in a chunk of places. Every `spacing`th place is a mark, and
-// a segment that covers two marks is long: one thread would take longer over it than the others take
-// over all their work, so a warp takes it.
+// a segment that covers two marks is long: one thread would take longer over it than the others
+// take over all their work, so a warp takes it.
 struct SegmentSchedule {
   static constexpr uint32_t kMinSpacing = 16, kMaxSpacing = 1 << 20;
 
@@ -159,7 +159,8 @@ struct PackedUpdates {
 template <typename Sorted, typename Combine>
 class SegmentedReduce {
  public:
-  __device__ SegmentedReduce(Sorted sorted, RowStrip strip, Combine combine, const SegmentSchedule& schedule)
+  __device__ SegmentedReduce(Sorted sorted, RowStrip strip, Combine combine,
+                             const SegmentSchedule& schedule)
       : sorted_(sorted),
         strip_(strip),
         combine_(combine),
@@ -204,8 +205,8 @@ class SegmentedReduce {
     }
   }
 
-  // For one warp: the long segment, if any, whose first mark is `mark`. The lanes load updates side by
-  // side and then all follow the chain, so that it waits on arithmetic and seldom on memory.
+  // For one warp: the long segment, if any, whose first mark is `mark`. The lanes load updates side
+  // by side and then all follow the chain, so that it waits on arithmetic and seldom on memory.
   __device__ __forceinline__ void reduce_long_segment(uint32_t mark, uint64_t column) const {
     const uint64_t row = sorted_.row(mark), after = sorted_.row(mark + spacing_);
     const uint64_t before = mark > 0 ? sorted_.row(mark - spacing_) : kNoRow;

@@ -207,8 +207,7 @@ class AlignedSource {
     window.shift = unit % kUnits;
     window.is_loaded = first < view.total && column + kUnits <= view.length() && vector >= begin_ &&
                        (unit + kUnits - 1) / kUnits < end_;
-    window.borrows =
-        __shfl_sync(kAllLanes, window.is_loaded ? vector : 0, neighbour) == vector + 1;
+    window.borrows = __shfl_sync(kAllLanes, window.is_loaded ? vector : 0, neighbour) == vector + 1;
     if (window.is_loaded) window.low = __ldg(vectors_ + vector);
     if (window.is_loaded && window.shift != 0 && !window.borrows)
       window.high = __ldg(vectors_ + vector + 1);
@@ -253,8 +252,8 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
       const Index first = mine + i * kStep;
       const uint4 borrowed = shuffle(window.low, neighbour);
       if (window.is_loaded) {
-        const uint4 bytes =
-            funnel_shift(window.low, window.borrows ? borrowed : window.high, window.shift * sizeof(Unit));
+        const uint4 bytes = funnel_shift(window.low, window.borrows ? borrowed : window.high,
+                                         window.shift * sizeof(Unit));
         *reinterpret_cast<uint4*>(to + first) = forward ? bytes : reverse_units<Unit>(bytes);
       } else if (first < view.total) {
         write_vector(read_vector(view, first, view.total), to, first, view.total);

@@ -139,8 +139,8 @@ struct WholePacks {
     for (int i = 0; i < Pack<T>::kSize; ++i) nothing.set(i, T(empty_sum<ScanSum<T>>()));
 #pragma unroll
     for (int i = 0; i < kCount; ++i, first += step)
-      packs[i] =
-          first < end ? bits_as<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(x + first))) : nothing;
+      packs[i] = first < end ? bits_as<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(x + first)))
+                             : nothing;
   }
 
   template <int kCount>

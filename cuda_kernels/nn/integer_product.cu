@@ -31,7 +31,8 @@ class RowGroup {
       : job_(job), in_(in) {
     const int64_t product = group / job.row_groups, rows = run.size(job.plan.rows);
     const int64_t first = group % job.row_groups * group_rows;
-    const MatMulPlan::Operands own = matrices != nullptr ? matrices[product] : MatMulPlan::Operands{};
+    const MatMulPlan::Operands own =
+        matrices != nullptr ? matrices[product] : MatMulPlan::Operands{};
     count_ = ::min(rows - first, int64_t{group_rows});
     a_row_ = own.a * rows + first;
     y_row_ = product * rows + first;
@@ -59,7 +60,8 @@ class RowGroup {
            cell_index(column, 0, job_.plan.words() + 1);
   }
 
-  __device__ void store(int row, int64_t column, uint32_t sum, uint32_t row_sum, uint32_t* y) const {
+  __device__ void store(int row, int64_t column, uint32_t sum, uint32_t row_sum,
+                        uint32_t* y) const {
     const IntegerProductPlan& plan = job_.plan;
     if (row >= count_ || column >= plan.columns) return;
     const uint32_t a_zero = signed_zero(in_.a_zero, plan.a_zeros, a_row_ + row, plan.a_signed);
@@ -190,7 +192,8 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     for (int apart = 1; apart < kPatchesAcross; apart *= 2)
       row_sum += __shfl_xor_sync(kAllLanes, row_sum, apart);
 #pragma unroll
-    for (int j = 0; j < kPatch; ++j) rows.store(down * kPatch + i, column + j, sums[i][j], row_sum, y);
+    for (int j = 0; j < kPatch; ++j)
+      rows.store(down * kPatch + i, column + j, sums[i][j], row_sum, y);
   }
 }
 

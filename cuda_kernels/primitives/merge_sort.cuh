@@ -1,9 +1,10 @@
 // Sorts rows of distinct unsigned integers across the whole device, in one launch.
 //
-// In the first phase, blocks sort runs on chip. Each later phase merges groups of runs, which it cuts
-// into pieces at regular samples (Shi and Schaeffer, "Parallel Sorting by Regular Sampling", 1992).
-// Every so many entries of each run is a splitter, so a piece, from one splitter to the next, takes
-// at most that many from any run and fits on chip. Pieces are read and written in whole sectors.
+// In the first phase, blocks sort runs on chip. Each later phase merges groups of runs, which it
+// cuts into pieces at regular samples (Shi and Schaeffer, "Parallel Sorting by Regular Sampling",
+// 1992). Every so many entries of each run is a splitter, so a piece, from one splitter to the
+// next, takes at most that many from any run and fits on chip. Pieces are read and written in whole
+// sectors.
 #pragma once
 
 #include "cuda_kernels/primitives/bitonic_sort.cuh"
@@ -27,9 +28,8 @@ struct MergeSortSync {
 
 // One block's part in the sort. Its row comes from, and goes to, a `Row` with
 //   uint32_t places()                   how many of the row's places are in use
-//   int load(first, end, Entry* to)     the entries at those places, and their number; for the block
-//   void store(rank, entry)
-//   void store_length(length)           from one thread
+//   int load(first, end, Entry* to)     the entries at those places, and their number; for the
+//   block void store(rank, entry) void store_length(length)           from one thread
 template <typename Entry>
 class MergeSort {
  public:
@@ -72,7 +72,9 @@ class MergeSort {
     uint32_t spacing;
 
     // Each run has its splitters at other places, so that runs which are alike give even pieces.
-    __device__ uint32_t first_splitter(uint32_t way) const { return spacing - way * spacing / ways; }
+    __device__ uint32_t first_splitter(uint32_t way) const {
+      return spacing - way * spacing / ways;
+    }
 
     __device__ uint32_t splitter_from(uint32_t way, uint32_t place) const {
       const uint32_t first = first_splitter(way);
@@ -82,8 +84,8 @@ class MergeSort {
 
   // In shared memory. The first warp writes it.
   struct Piece {
-    uint32_t rank;           // Of its least entry, in the merged run.
-    uint32_t merged_length;  // Of that whole run.
+    uint32_t rank;            // Of its least entry, in the merged run.
+    uint32_t merged_length;   // Of that whole run.
     uint32_t ends[kLanes];    // Of each run's part, on chip.
     uint32_t shifts[kLanes];  // From a place on chip to one in that run.
   };
@@ -199,7 +201,8 @@ class MergeSort {
     // Where the next one does, which is the least of the runs' next splitters.
     uint32_t size = 0;
     if (exists && rank < plan_.keep) {
-      const uint32_t next = length == 0 ? 0 : ::min(group.splitter_from(way, past_splitter), length);
+      const uint32_t next =
+          length == 0 ? 0 : ::min(group.splitter_from(way, past_splitter), length);
       const Entry own = next < length ? run[next] : kNoEntry<Entry>;
       Entry least = own;
       for (int distance = 1; distance < kLanes; distance *= 2)

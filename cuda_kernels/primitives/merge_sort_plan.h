@@ -15,8 +15,8 @@ struct MergeSortLimits {
   int64_t blocks;      // Beyond about this many, a phase's blocks loop over its work.
 };
 
-// The scratch holds one or two copies of [rows, runs, run_length] entries, which the phases write in
-// turn, and then as many of [rows, runs] lengths. A merged run lies where its group's first did.
+// The scratch holds one or two copies of [rows, runs, run_length] entries, which the phases write
+// in turn, and then as many of [rows, runs] lengths. A merged run lies where its group's first did.
 template <typename Entry>
 struct MergeSortPlan {
   uint32_t rows;
@@ -38,8 +38,9 @@ struct MergeSortPlan {
         merges(merges_with(limits.ways)) {
     constexpr int64_t kMaxOnChipBytes = 32 << 10;
     while (merges_with(ways) > merges) ++ways;
-    on_chip = merges == 0 ? run_length
-                          : std::clamp<int64_t>(2 * run_length, ways, kMaxOnChipBytes / sizeof(Entry));
+    on_chip = merges == 0
+                  ? run_length
+                  : std::clamp<int64_t>(2 * run_length, ways, kMaxOnChipBytes / sizeof(Entry));
     const int64_t most_blocks = ceil_div(limits.blocks, rows);
     sort_blocks = std::min<int64_t>(runs, most_blocks);
     merge_blocks = std::min(ceil_div(places, spacing(ways)) + 1, most_blocks);
@@ -50,10 +51,12 @@ struct MergeSortPlan {
             int(on_chip * sizeof(Entry))};
   }
   int64_t scratch_bytes() const {
-    return copies() * (rows * row_pitch() * sizeof(Entry) + int64_t{rows} * runs * sizeof(uint32_t));
+    return copies() *
+           (rows * row_pitch() * sizeof(Entry) + int64_t{rows} * runs * sizeof(uint32_t));
   }
 
-  // An earlier kernel may leave a row's input in the scratch, this many entries after the last row's.
+  // An earlier kernel may leave a row's input in the scratch, this many entries after the last
+  // row's.
   WINNOW_HOST_DEVICE int64_t row_pitch() const { return int64_t{runs} * run_length; }
 
   WINNOW_HOST_DEVICE int copies() const { return merges > 1 ? 2 : 1; }

@@ -1,6 +1,6 @@
-// Divides a launch into phases, each with blocks of its own, which start once all those of the phase
-// before have finished. Blocks take their phases in the order of their tickets, so unlike a grid-wide
-// barrier this does not need them all to be resident.
+// Divides a launch into phases, each with blocks of its own, which start once all those of the
+// phase before have finished. Blocks take their phases in the order of their tickets, so unlike a
+// grid-wide barrier this does not need them all to be resident.
 #pragma once
 
 #include "cuda_kernels/primitives/arrival_counter.cuh"

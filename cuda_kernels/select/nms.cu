@@ -17,8 +17,8 @@ __global__ void __launch_bounds__(kThreads, 2)
                     const float* threshold, BlockListsSync* sync, Box* overflow, uint32_t* indices,
                     int64_t* selected, Run run) {
   const StoredInputs inputs{{boxes}, {scores}, threshold};
-  suppress_in_blocks(problem, round, inputs.boxes, inputs.scores, inputs.threshold(problem.plan.rule),
-                     {sync, overflow, indices}, selected, run);
+  suppress_in_blocks(problem, round, inputs.boxes, inputs.scores,
+                     inputs.threshold(problem.plan.rule), {sync, overflow, indices}, selected, run);
 }
 
 void launch_block_lists(const Problem& problem, const NmsBuffers& buffers, Recorder& recorder) {

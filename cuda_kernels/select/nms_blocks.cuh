@@ -1,5 +1,5 @@
-// NonMaxSuppression with a block for each list. Winnow's own kernel and the generated ones both call
-// this, so they give the same bits. NVRTC compiles this too.
+// NonMaxSuppression with a block for each list. Winnow's own kernel and the generated ones both
+// call this, so they give the same bits. NVRTC compiles this too.
 #pragma once
 
 #include "cuda_kernels/primitives/arrival_counter.cuh"
@@ -53,7 +53,8 @@ inline __device__ void keep_from_group(const List& list, const Entry* entries, c
       candidate >= left || kept.suppress(list.rule, box, group.part(), group.kParts));
   group.find_conflicts(list.rule, boxes, box, !is_suppressed);
 
-  // Choose among the first half, and then the second. Every warp does, which saves telling the others.
+  // Choose among the first half, and then the second. Every warp does, which saves telling the
+  // others.
   const int low = lane_id(), high = low + kLanes;
   const uint32_t room = list.limit - kept.count;
   const uint32_t first = keep_greedily(group.is_alive(low), group.conflicts(low), room);
@@ -85,8 +86,9 @@ struct BlockListsScratch {
 // among them, and repeats until it reaches the limit or runs out.
 template <typename Boxes, typename Rows>
 __device__ void suppress_in_blocks(const Problem& problem, int round, const Boxes& boxes,
-                                   const Rows& scores, float threshold, const BlockListsScratch& scratch,
-                                   int64_t* selected, const Run& run) {
+                                   const Rows& scores, float threshold,
+                                   const BlockListsScratch& scratch, int64_t* selected,
+                                   const Run& run) {
   __shared__ Entry queue[2 * kMaxNmsRound];
   __shared__ union {
     uint4 histogram[kThreads];
@@ -119,8 +121,10 @@ __device__ void suppress_in_blocks(const Problem& problem, int round, const Boxe
   }
 
   // Learn how many rows the earlier lists take, and write this one's after them.
-  selected += close_list(problem, run, list, kept.count, scratch.sync->list_ends) * NmsPlan::kColumns;
-  if (scratch.sync->departures.warp_is_last(list.lists)) clear_by_warp(scratch.sync->list_ends, list.lists);
+  selected +=
+      close_list(problem, run, list, kept.count, scratch.sync->list_ends) * NmsPlan::kColumns;
+  if (scratch.sync->departures.warp_is_last(list.lists))
+    clear_by_warp(scratch.sync->list_ends, list.lists);
   list.write_rows(kept.indices, kept.count, selected);
 }
 

@@ -1,6 +1,6 @@
-// The device sorts each list's candidates, or those that survive pruning by position. Then a chain of
-// blocks decides them, a chunk each. A candidate is tested only against its own chunk and against
-// boxes that were kept.
+// The device sorts each list's candidates, or those that survive pruning by position. Then a chain
+// of blocks decides them, a chunk each. A candidate is tested only against its own chunk and
+// against boxes that were kept.
 #include "cuda_kernels/select/nms_chain.cuh"
 
 #include <cmath>
@@ -55,11 +55,14 @@ struct ListToSort {
   const Entry* survivors;
   SortedList sorted;
 
-  __device__ uint32_t places() const { return pruned.has_succeeded() ? pruned.survivors : list.length; }
+  __device__ uint32_t places() const {
+    return pruned.has_succeeded() ? pruned.survivors : list.length;
+  }
 
   __device__ int load(uint32_t first, uint32_t end, Entry* to) const {
     if (pruned.has_succeeded()) {
-      for (uint32_t at = first + threadIdx.x; at < end; at += kThreads) to[at - first] = survivors[at];
+      for (uint32_t at = first + threadIdx.x; at < end; at += kThreads)
+        to[at - first] = survivors[at];
       return end - first;
     }
     __shared__ int count;
@@ -92,7 +95,8 @@ __global__ void __launch_bounds__(kThreads, 2)
              MergeSortSync* sync, Box* sorted, Run run) {
   static_assert(kThreads == kMergeSortThreads);
   Flag* flags = SortedList(shape, sorted, 0).keep_masks;
-  for (int64_t at = blockIdx.x * kThreads + threadIdx.x; at < shape.flags(); at += gridDim.x * kThreads)
+  for (int64_t at = blockIdx.x * kThreads + threadIdx.x; at < shape.flags();
+       at += gridDim.x * kThreads)
     flags[at] = {};
 
   const MergeSort<Entry> sort(plan, runs, sync);
@@ -116,7 +120,8 @@ struct EarlierChunks {
     for (uint32_t word = first; word < words; word += step) {
       const Box box = sorted.boxes[word * kLanes + lane_id()];
       Flag::Message mask{};
-      while ((mask = {__shfl_sync(kAllLanes, sorted.keep_masks[word].peek().word, 0)}).stage() == 0) {
+      while ((mask = {__shfl_sync(kAllLanes, sorted.keep_masks[word].peek().word, 0)}).stage() ==
+             0) {
         if (__any_sync(kAllLanes, list_end.peek().stage() != 0)) return false;
         yield_to((words - 1 - word) / kChunkWords);
       }
@@ -133,8 +138,8 @@ struct EarlierChunks {
     return whole_block().sum(kept);
   }
 
-  // Every waiting warp of a list polls the same cache line. Those with `chunks` still between it and
-  // their own have time to spare, and leave the line to the next chunk.
+  // Every waiting warp of a list polls the same cache line. Those with `chunks` still between it
+  // and their own have time to spare, and leave the line to the next chunk.
   __device__ static void yield_to(uint32_t chunks) {
     if (chunks > 0) __nanosleep(256 * ::min(chunks, 8u));
   }
@@ -158,10 +163,12 @@ class Chunk {
   }
 
   // Thread `i` says whether candidate `i` is undecided. Returns false if the list ends first.
-  __device__ bool decide(const List& list, int size, bool is_undecided, const EarlierChunks& earlier) {
+  __device__ bool decide(const List& list, int size, bool is_undecided,
+                         const EarlierChunks& earlier) {
     // Load the boxes, and list the undecided ones.
     const Box* boxes = earlier.sorted.boxes + earlier.words * kLanes;
-    if (threadIdx.x < kChunk) boxes_[threadIdx.x] = threadIdx.x < size ? boxes[threadIdx.x] : empty_box();
+    if (threadIdx.x < kChunk)
+      boxes_[threadIdx.x] = threadIdx.x < size ? boxes[threadIdx.x] : empty_box();
     if (threadIdx.x < kChunkWords) suppressed_[threadIdx.x] = 0;
     if (threadIdx.x == 0) kept_before = 0;
     const Prefix<uint32_t> undecided = whole_block().scan<uint32_t>(is_undecided);
@@ -255,7 +262,8 @@ class Chunk {
 #pragma unroll
         for (int before = 0; before < word; ++before)
           lost |= conflicts_[before][candidate] & chosen[before];
-        chosen[word] = keep_greedily(candidate < size && lost == 0, conflicts_[word][candidate], room);
+        chosen[word] =
+            keep_greedily(candidate < size && lost == 0, conflicts_[word][candidate], room);
         room -= __popc(chosen[word]);
         if (lane_id() == 0 && room > 0) keep_masks[word].post(chosen[word]);
       }
@@ -313,7 +321,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int64_t first_row = kept == list.limit || first + size == length
                                 ? close_list(problem, run, list, kept, sorted.list_ends)
                                 : await_first_row(list, sorted.list_ends);
-  list.write_rows(kept_indices, count, selected + (first_row + chunk.kept_before) * NmsPlan::kColumns);
+  list.write_rows(kept_indices, count,
+                  selected + (first_row + chunk.kept_before) * NmsPlan::kColumns);
 }
 
 }  // namespace

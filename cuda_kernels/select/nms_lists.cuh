@@ -117,8 +117,9 @@ struct Scores {
   __device__ bool is_candidate(Entry entry) const { return floor <= entry && entry <= bound; }
 };
 
-// A list finds its first row by a look-back over `list_ends`. Of every kThreads lists, the last posts
-// the rows up to its own end, and the others only their own rows. The whole block calls these two.
+// A list finds its first row by a look-back over `list_ends`. Of every kThreads lists, the last
+// posts the rows up to its own end, and the others only their own rows. The whole block calls these
+// two.
 
 // The output row at which a list starts.
 inline __device__ int64_t await_first_row(const List& list, const Flag* list_ends) {
@@ -144,9 +145,9 @@ inline __device__ void count_nothing_if_no_lists(const Problem& problem, const R
   if (list.lists == 0 && blockIdx.x == 0 && threadIdx.x == 0) run.set_count(problem.count, 0);
 }
 
-// Greedy suppression among a warp's 32 candidates, of which at most `room` are kept. `conflicts` marks
-// the lanes that conflict with this one. Each round fixes at least the next lane, and real data
-// takes only a few.
+// Greedy suppression among a warp's 32 candidates, of which at most `room` are kept. `conflicts`
+// marks the lanes that conflict with this one. Each round fixes at least the next lane, and real
+// data takes only a few.
 inline __device__ uint32_t keep_greedily(bool alive, uint32_t conflicts, uint32_t room) {
   conflicts &= lower_lanes();
   uint32_t kept = __ballot_sync(kAllLanes, alive);

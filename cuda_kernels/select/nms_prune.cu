@@ -1,9 +1,9 @@
-// A box's fate depends only on better boxes that touch it, on theirs, and so on, and such chains are
-// nearly always short. So the plane is cut into tiles, and a block suppresses among the boxes in and
-// around each. It counts a box as
+// A box's fate depends only on better boxes that touch it, on theirs, and so on, and such chains
+// are nearly always short. So the plane is cut into tiles, and a block suppresses among the boxes
+// in and around each. It counts a box as
 //   suppressed   if a box that is surely kept conflicts with it;
-//   surely kept  if it sees all that could conflict with it, and the better of those are suppressed;
-//   undecided    otherwise.
+//   surely kept  if it sees all that could conflict with it, and the better of those are
+//   suppressed; undecided    otherwise.
 // The first two are what the sequential algorithm finds, by induction on the order of score. The
 // chain decides the rest. Leaving out suppressed boxes changes nothing for it.
 #include "cuda_kernels/select/nms_prune.cuh"
@@ -104,8 +104,9 @@ class SliceBinner {
  public:
   // Leaves an empty box in the place of one that is no candidate. A candidate that is empty itself
   // conflicts with nothing, so it needs no tile.
-  __device__ void load(const List& list, const StoredBoxes& boxes, const Scores<StoredScores>& scores,
-                       uint32_t first, const SurvivorList& survivors) {
+  __device__ void load(const List& list, const StoredBoxes& boxes,
+                       const Scores<StoredScores>& scores, uint32_t first,
+                       const SurvivorList& survivors) {
 #pragma unroll
     for (int i = threadIdx.x; i < kSliceBoxes; i += kThreads) {
       const bool exists = first + i < list.length;
@@ -139,9 +140,11 @@ class SliceBinner {
       order_[atomicAdd(&cursors_[tile], 1)] = i << kPlacementBits | placement;
     });
     for (uint32_t at = threadIdx.x; at < total; at += kThreads) {
-      const uint32_t i = order_[at] >> kPlacementBits, placement = order_[at] % (1 << kPlacementBits);
+      const uint32_t i = order_[at] >> kPlacementBits,
+                     placement = order_[at] % (1 << kPlacementBits);
       scratch.boxes[slice * kSliceCopies + at] = boxes_[i];
-      scratch.copies[slice * kSliceCopies + at] = Copy::of(keys_[i], slice * kSliceBoxes + i, placement);
+      scratch.copies[slice * kSliceCopies + at] =
+          Copy::of(keys_[i], slice * kSliceBoxes + i, placement);
     }
     return true;
   }
@@ -164,21 +167,23 @@ class SliceBinner {
   uint16_t order_[kSliceCopies];
 };
 
-// Suppression among the boxes that one tile sees. It lies in shared memory, and the whole block makes
-// each call.
+// Suppression among the boxes that one tile sees. It lies in shared memory, and the whole block
+// makes each call.
 class TileSuppressor {
  public:
   __device__ void run(const NmsRule& rule, const PruningPlan& plan, uint32_t tile,
                       const Scratch& scratch, const SurvivorList& survivors) {
     // Find the tile's bin in every slice.
-    const Bin bin = threadIdx.x < plan.slices ? scratch.bins[threadIdx.x * plan.most_tiles + tile] : Bin{};
+    const Bin bin =
+        threadIdx.x < plan.slices ? scratch.bins[threadIdx.x * plan.most_tiles + tile] : Bin{};
     const Prefix<uint32_t> places = whole_block().scan<uint32_t>(bin.count);
     const uint32_t count = places.total;
     bin_ends_[threadIdx.x] = places.before + bin.count;
     bin_shifts_[threadIdx.x] = threadIdx.x * kSliceCopies + bin.first - places.before;
     __syncthreads();
     const auto source = [&](uint32_t i) {
-      return i + bin_shifts_[partition_point(plan.slices, [&](uint32_t at) { return bin_ends_[at] <= i; })];
+      return i + bin_shifts_[partition_point(plan.slices,
+                                             [&](uint32_t at) { return bin_ends_[at] <= i; })];
     };
     if (count > kMaxTileCopies)
       return append_those_at_home(count, survivors, [&](uint32_t i) {
@@ -198,9 +203,8 @@ class TileSuppressor {
     int live = 0;
     for (int first = 0; first < count; first += CandidateGroup::kSize)
       live += decide_group(rule, first, count - first, live);
-    append_those_at_home(live, survivors, [&](uint32_t i) {
-      return Outcome{{entries_[i]}, is_surely_kept_[i]};
-    });
+    append_those_at_home(live, survivors,
+                         [&](uint32_t i) { return Outcome{{entries_[i]}, is_surely_kept_[i]}; });
   }
 
  private:
@@ -314,7 +318,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   if (task == 0) {
     // Cut the tiles, unless the sample shows too few candidates to pay for them.
-    const uint32_t samples = on_chip.sample.draw(list, inputs.boxes, candidates(), plan.sample_stride);
+    const uint32_t samples =
+        on_chip.sample.draw(list, inputs.boxes, candidates(), plan.sample_stride);
     const uint32_t estimate = samples * plan.sample_stride;
     if (samples == 0 || estimate < plan.min_candidates) return phases.cancel();
     const uint32_t tiles = ::min(::max(estimate / plan.tile_boxes, 1u), plan.most_tiles);
@@ -323,8 +328,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   } else if (const uint32_t slice = task - 1; slice < plan.slices) {
     // Load the slice while that goes on, and then bin it. A crowded scene ends the pruning here.
     on_chip.binner.load(list, inputs.boxes, candidates(), slice * kSliceBoxes, survivors);
-    const bool is_binned = phases.enter(kBin) == PhaseBarrier::Turn::kOpen &&
-                           on_chip.binner.bin(plan, slice, scratch);
+    const bool is_binned =
+        phases.enter(kBin) == PhaseBarrier::Turn::kOpen && on_chip.binner.bin(plan, slice, scratch);
     if (!is_binned && threadIdx.x == 0) atomicAdd(&counts.failures, 1);
     if (!phases.is_last_to_arrive(plan.slices)) return;
     counts.failures == 0 ? phases.open(kSuppress) : phases.cancel();
@@ -347,14 +352,16 @@ void launch_pruning(const Problem& problem, const NmsBuffers& buffers,
       .slices = uint32_t(ceil_div(length, kSliceBoxes)),
       .most_tiles = uint32_t(std::clamp<int64_t>(length / tile_boxes, 1, kMaxTiles)),
       .tile_boxes = uint32_t(tile_boxes),
-      .sample_stride = uint32_t(std::max(tile_boxes / kSamplesPerTile, ceil_div(length, kMaxSamples))),
+      .sample_stride =
+          uint32_t(std::max(tile_boxes / kSamplesPerTile, ceil_div(length, kMaxSamples))),
       .min_candidates = uint32_t(min_boxes),
       .survivor_pitch = outputs.pitch};
   recorder.launch("nms_prune", nms_prune,
                   {lists * (1 + plan.slices + plan.most_tiles), kThreads, sizeof(OnChip)}, problem,
                   plan, buffers.boxes, buffers.scores, buffers.score_threshold,
                   recorder.zeroed_scratch(sizeof(TicketCounter)), outputs.prunings,
-                  recorder.scratch(lists * plan.scratch_bytes()), outputs.survivors, recorder.run());
+                  recorder.scratch(lists * plan.scratch_bytes()), outputs.survivors,
+                  recorder.run());
 }
 
 }  // namespace winnow::nms

@@ -38,7 +38,8 @@ struct Cells {
   template <typename Visit>
   __device__ void for_each_seeing(float low, float high, const Visit& visit) const {
     const float centre = middle(low, high);
-    uint32_t cell = partition_point(count - 1, [&](uint32_t i) { return starts[i + 1] <= low - margin; });
+    uint32_t cell =
+        partition_point(count - 1, [&](uint32_t i) { return starts[i + 1] <= low - margin; });
     for (; cell < count && starts[cell] <= high + margin; ++cell) {
       const auto ends_above = [&](float x) { return cell == count - 1 || x < starts[cell + 1]; };
       const bool is_enclosed = starts[cell] <= low + margin && ends_above(high - margin);
@@ -93,7 +94,8 @@ class BoxSample {
     uint32_t count = 0;
     for (uint32_t first = 0; first * stride < list.length; first += kThreads) {
       const uint32_t i = first + threadIdx.x;
-      const uint32_t index = ::min(i * stride + __umulhi(i * kGoldenRatio, stride), list.length - 1);
+      const uint32_t index =
+          ::min(i * stride + __umulhi(i * kGoldenRatio, stride), list.length - 1);
       Box box = empty_box();
       bool is_taken = i * stride < list.length;
       if (is_taken) {
@@ -117,7 +119,8 @@ class BoxSample {
                       Tiling& tiling) {
     __shared__ TileGrid grid;
     if (threadIdx.x < kLanes) {
-      const TileGrid chosen = choose_grid(list.box(boxes, indices_[lane_id() * count / kLanes]), tiles);
+      const TileGrid chosen =
+          choose_grid(list.box(boxes, indices_[lane_id() * count / kLanes]), tiles);
       if (lane_id() == 0) tiling.grid = grid = chosen;
     }
 
@@ -161,7 +164,9 @@ class BoxSample {
     const auto ranked = [&](Measure measure, int rank) {
       return number(__shfl_sync(kAllLanes, keys[measure], rank));
     };
-    const auto spread = [&](Measure of) { return ranked(of, kHighDecile) - ranked(of, kLowDecile); };
+    const auto spread = [&](Measure of) {
+      return ranked(of, kHighDecile) - ranked(of, kLowDecile);
+    };
 
     // A margin takes in a large box at home on the tile's edge, and the boxes that compete with it.
     const float x_margin = fminf(ranked(kWidth, kHighDecile), FLT_MAX);

@@ -144,7 +144,8 @@ struct DrawBuffers {
 };
 
 __device__ __forceinline__ void draw(const SampleRequest& request, const RankingLayout& layout,
-                                     int part, Ranking::Memory& memory, const DrawBuffers& buffers) {
+                                     int part, Ranking::Memory& memory,
+                                     const DrawBuffers& buffers) {
   const int64_t row = request.row;
   const int length = request.plan.vocabulary(), k = request.top_k();
 
@@ -247,7 +248,8 @@ struct Address {
 
 }  // namespace
 
-void launch_sample(const SamplePlan& plan, int64_t greatest_k, const std::array<DeviceRef, kSampleOperands>& inputs,
+void launch_sample(const SamplePlan& plan, int64_t greatest_k,
+                   const std::array<DeviceRef, kSampleOperands>& inputs,
                    const DeviceSampleResults& results, Recorder& recorder) {
   const int64_t rows = plan.rows, groups = ceil_div(plan.vocabulary(), kGroupTokens);
   const int64_t chunks = ceil_div(groups, kChunkGroups);
@@ -258,7 +260,8 @@ void launch_sample(const SamplePlan& plan, int64_t greatest_k, const std::array<
   const bool has_logprobs = plan.top_logprobs >= 0;
 
   // A top k reads about k groups again.
-  const bool shares_draw = parts > 1 && (greatest_k == 0 || greatest_k > recorder.tuning("sample_max_lone_k"));
+  const bool shares_draw =
+      parts > 1 && (greatest_k == 0 || greatest_k > recorder.tuning("sample_max_lone_k"));
   const auto scratch_if = [&](bool is_needed, int64_t words) {
     return is_needed ? recorder.scratch(rows * words * sizeof(uint32_t)) : DeviceRef{};
   };

@@ -17,7 +17,8 @@ struct DeviceSampleResults {
 
 // One or two launches, and another for log-probabilities. There is at least one row. `greatest_k`
 // only picks the regime, and is 0 unless the host knows that every row has a top k.
-void launch_sample(const SamplePlan& plan, int64_t greatest_k, const std::array<DeviceRef, kSampleOperands>& inputs,
+void launch_sample(const SamplePlan& plan, int64_t greatest_k,
+                   const std::array<DeviceRef, kSampleOperands>& inputs,
                    const DeviceSampleResults& results, Recorder& recorder);
 
 }  // namespace winnow

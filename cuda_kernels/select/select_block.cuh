@@ -7,9 +7,9 @@
 
 namespace winnow {
 
-// The state of a radix selection (Alabi et al., "Fast k-selection algorithms for graphics processing
-// units", 2012): the k-th entry lies in [low, high()]. The whole block keeps a
-// copy, and each of its threads owns four bins of the histogram.
+// The state of a radix selection (Alabi et al., "Fast k-selection algorithms for graphics
+// processing units", 2012): the k-th entry lies in [low, high()]. The whole block keeps a copy, and
+// each of its threads owns four bins of the histogram.
 template <typename Key>
 struct RadixRange {
   using Entry = EntryOf<Key>;
@@ -17,8 +17,8 @@ struct RadixRange {
 
   Entry low = 0;
   int32_t open_bits = kEntryBits;  // The low bits, in which the range's entries may differ.
-  uint32_t before = 0;     // How many entries lie below the range.
-  uint32_t through = ~0u;  // And how many up to its end.
+  uint32_t before = 0;             // How many entries lie below the range.
+  uint32_t through = ~0u;          // And how many up to its end.
 
   __device__ Entry high() const {
     return open_bits == 0 ? low : low | kNoEntry<Entry> >> (kEntryBits - open_bits);

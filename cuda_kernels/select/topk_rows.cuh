@@ -52,7 +52,8 @@ struct TopKRow {
                         problem.is_transposed ? 1 : inner, is_real ? length : 0)) {}
 
   // Every thread of the kernel that writes the outputs calls this first.
-  __device__ void check_k(const TopKProblem<Key>& problem, const Run& run, TopKOutputs outputs) const {
+  __device__ void check_k(const TopKProblem<Key>& problem, const Run& run,
+                          TopKOutputs outputs) const {
     const int64_t requested = run.size(problem.requested);
     if (requested >= 0 && requested <= length) return;
     const int64_t thread = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -147,10 +148,13 @@ struct Finalists {
   uint32_t k;
   uint32_t segments;
 
-  __device__ uint32_t padded_k() const { return (k + kFinalistInterleave - 1) / kFinalistInterleave * kFinalistInterleave; }
+  __device__ uint32_t padded_k() const {
+    return (k + kFinalistInterleave - 1) / kFinalistInterleave * kFinalistInterleave;
+  }
 
   __device__ Entry& at(uint32_t segment, uint32_t rank) const {
-    return entries[(rank / kFinalistInterleave * segments + segment) * kFinalistInterleave + rank % kFinalistInterleave];
+    return entries[(rank / kFinalistInterleave * segments + segment) * kFinalistInterleave +
+                   rank % kFinalistInterleave];
   }
 
   __device__ void offer_to(BlockSelector<Key>& selector) const {
@@ -178,7 +182,8 @@ struct RowSharing {
 // Several blocks may share a row's tiles. The last to finish then merges their results.
 template <bool kIsGenerated = false, typename Key, typename Rows>
 __device__ void topk_in_blocks(const TopKProblem<Key>& problem, const Rows& x,
-                               const RowSharing<Key>& sharing, TopKOutputs outputs, const Run& run) {
+                               const RowSharing<Key>& sharing, TopKOutputs outputs,
+                               const Run& run) {
   using Entry = EntryOf<Key>;
   extern __shared__ uint4 histogram[];
   Entry* queue = reinterpret_cast<Entry*>(histogram + blockDim.x);

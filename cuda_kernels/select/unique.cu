@@ -31,8 +31,8 @@ __device__ void for_each_position(int64_t size, const Visit& visit) {
 }
 
 template <typename Part>
-__global__ void unique_keys(Problem problem, OrderKey<Part> order, const Part* x,
-                            uint64_t* keys, Run run) {
+__global__ void unique_keys(Problem problem, OrderKey<Part> order, const Part* x, uint64_t* keys,
+                            Run run) {
   constexpr int kPartBits = OrderKey<Part>::kBits;
   const int parts = problem.parts;
   for_each_position(run.size(problem.size), [&](int64_t at) {
@@ -57,7 +57,8 @@ __global__ void unique_heads(Problem problem, const uint64_t* keys, const uint32
 // The first place in [begin, end) with at least `heads` heads up to it, or else `end`.
 __device__ int64_t run_start(const uint32_t* heads_so_far, int64_t begin, int64_t end,
                              uint32_t heads) {
-  return begin + partition_point(end - begin, [&](uint32_t i) { return heads_so_far[begin + i] < heads; });
+  return begin +
+         partition_point(end - begin, [&](uint32_t i) { return heads_so_far[begin + i] < heads; });
 }
 
 // The op's last three outputs are optional.
@@ -110,13 +111,13 @@ void launch(const UniquePlan& plan, DType part_type, const UniqueRefs& refs, con
   const int64_t orders = plan.sorted ? 1 : 2;
   const DeviceRef heads = recorder.scratch(orders * size.capacity() * sizeof(uint32_t));
   const DeviceRef heads_so_far = recorder.scratch(orders * size.capacity() * sizeof(uint32_t));
-  recorder.launch("unique_heads", unique_heads, grid, problem, pairs.keys, pairs.values,
-                  heads, recorder.run());
+  recorder.launch("unique_heads", unique_heads, grid, problem, pairs.keys, pairs.values, heads,
+                  recorder.run());
   launch_cumsum({.type = DType::kUint32, .lines = {orders, size, 1}}, heads, heads_so_far,
                 recorder);
-  recorder.launch("unique_outputs", unique_outputs<Part>, grid, problem, refs.x,
-                  pairs.values, heads_so_far, refs.values, refs.first_positions,
-                  refs.inverse, refs.counts, recorder.run());
+  recorder.launch("unique_outputs", unique_outputs<Part>, grid, problem, refs.x, pairs.values,
+                  heads_so_far, refs.values, refs.first_positions, refs.inverse, refs.counts,
+                  recorder.run());
 }
 
 }  // namespace

@@ -170,7 +170,8 @@ class Attention {
     const auto keep_within = [&](int64_t reach, ValueId later, ValueId earlier) {
       if (reach == 0) keep(compare(add_, "LessOrEqual", later, earlier));
       if (reach > 0)
-        keep(compare(add_, "LessOrEqual", binary(add_, "Sub", later, earlier), scalar(add_, reach)));
+        keep(
+            compare(add_, "LessOrEqual", binary(add_, "Sub", later, earlier), scalar(add_, reach)));
     };
     keep_within(reach_ahead(), key, query);
     keep_within(reach_back(), query, key);

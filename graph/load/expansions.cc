@@ -140,8 +140,8 @@ void mean_variance_normalization(const Node& node, Builder& add) {
   const ValueId axes = add.list(node.integers("axes"));
   // Twice, since the epsilon is too small to hide the rounding of a constant line's mean.
   const ValueId x = centered(add, centered(add, add.cast(node.inputs[0], wide), axes), axes);
-  const ValueId spread =
-      binary(add, "Add", add.add("Sqrt", wide, {variance(add, x, axes)}), real(add, node.real("epsilon"), wide));
+  const ValueId spread = binary(add, "Add", add.add("Sqrt", wide, {variance(add, x, axes)}),
+                                real(add, node.real("epsilon"), wide));
   add.define(node.outputs[0], "CastLike", {binary(add, "Div", x, spread), node.inputs[0]});
 }
 

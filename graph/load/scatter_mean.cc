@@ -85,14 +85,15 @@ void expand_scatter_mean(const Node& node, Builder& add) {
   const DType type = add.element(node.inputs[0]);
   if (!is_one_of(NumberTypes{}, type))
     throw error<InvalidModel>("reduction 'mean' has no meaning for {}", type);
-  const DType wide = is_floating(type)         ? DType::kFloat64
+  const DType wide = is_floating(type)        ? DType::kFloat64
                      : type == DType::kUint64 ? type
-                                               : DType::kInt64;
+                                              : DType::kInt64;
   GroupMeans groups(node, add, wide);
   const ValueId mean = !is_floating(type) ? groups.of_integers()
                        : type == wide     ? groups.of_doubles()
                                           : groups.of_narrow_floats();
-  add.define(node.outputs[0], "Where", {groups.is_untouched(), node.inputs[0], add.cast(mean, type)});
+  add.define(node.outputs[0], "Where",
+             {groups.is_untouched(), node.inputs[0], add.cast(mean, type)});
 }
 
 }  // namespace winnow

@@ -142,7 +142,8 @@ class StepWriter {
   int scaled(int term, DType type, float factor) {
     if (factor == 1) return term;
     Tensor constant(type, {});
-    dispatch(FloatTypes{}, type, [&]<typename T>() { constant.mutable_values<T>()[0] = T(factor); });
+    dispatch(FloatTypes{}, type,
+             [&]<typename T>() { constant.mutable_values<T>()[0] = T(factor); });
     return add(kMul, type, {term, operand(sweep_.builder(fused_).constant(constant))});
   }
 

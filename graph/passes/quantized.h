@@ -8,7 +8,8 @@
 namespace winnow {
 
 // Puts a formula in the place of a node with one output. Gives true, for the pass to return.
-bool expand_in_place(const Node& node, Sweep& sweep, FunctionRef<vendor::Term(vendor::Expansion&)> formula);
+bool expand_in_place(const Node& node, Sweep& sweep,
+                     FunctionRef<vendor::Term(vendor::Expansion&)> formula);
 
 // A MatMul or Gemm whose weights come from DequantizeLinear multiplies their codes instead, and
 // QLinearMatMul becomes MatMulInteger and a rounding.

@@ -50,7 +50,9 @@ def measure(spec, present):
     return compare.measure("name", spec, present, setting, Timer(setting, 0))
 
 
-@pytest.mark.parametrize("name", [name for name in peers.NAMES if name not in ("cub", "flashinfer")])
+@pytest.mark.parametrize(
+    "name", [name for name in peers.NAMES if name not in ("cub", "flashinfer")]
+)
 @pytest.mark.parametrize("gpu", [False, True])
 def test_each_peer_computes_what_winnow_does(name, gpu):
     roster = peers.gather_peers([name], Setting(gpu, threads=1, simulated=gpu))

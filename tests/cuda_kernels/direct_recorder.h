@@ -30,8 +30,9 @@ class DirectRecorder final : public Recorder {
   template <typename T>
   std::vector<T> read(DeviceRef ref, std::size_t count) const {
     std::vector<T> values(count);
-    check_cuda(cudaMemcpy(values.data(), address_of(ref), count * sizeof(T), cudaMemcpyDeviceToHost),
-               "downloading");
+    check_cuda(
+        cudaMemcpy(values.data(), address_of(ref), count * sizeof(T), cudaMemcpyDeviceToHost),
+        "downloading");
     return values;
   }
 

@@ -1,18 +1,18 @@
-// The shared pieces of kernels, but for the sorts. Each protocol between blocks runs several times on one piece of
-// zeroed memory.
+// The shared pieces of kernels, but for the sorts. Each protocol between blocks runs several times
+// on one piece of zeroed memory.
 #include <gmock/gmock.h>
 
 #include <numeric>
 
-#include "cuda_kernels/primitives/arrival_counter.cuh"
 #include "cuda_kernels/primitives/append.cuh"
+#include "cuda_kernels/primitives/arrival_counter.cuh"
 #include "cuda_kernels/primitives/divisor.h"
+#include "cuda_kernels/primitives/flag.cuh"
 #include "cuda_kernels/primitives/funnel_shift.cuh"
 #include "cuda_kernels/primitives/phase_barrier.cuh"
-#include "cuda_kernels/primitives/try_lock.cuh"
-#include "cuda_kernels/primitives/flag.cuh"
 #include "cuda_kernels/primitives/scan_chain.cuh"
 #include "cuda_kernels/primitives/ticket_counter.cuh"
+#include "cuda_kernels/primitives/try_lock.cuh"
 #include "tests/cuda_kernels/device_array.h"
 
 namespace winnow::test {
@@ -237,7 +237,8 @@ TEST(Divisor, IsExactUpToTheLargestOffset) {
   constexpr uint32_t kLargest = (1u << 31) - 1;
   for (const uint32_t by : {1u, 2u, 3u, 7u, 641u, 65535u, 65537u, (1u << 30) + 1, kLargest}) {
     const Divisor<uint32_t> divisor(by);
-    for (const uint32_t n : {0u, by - 1, by, kLargest / by * by - 1, kLargest / by * by, kLargest}) {
+    for (const uint32_t n :
+         {0u, by - 1, by, kLargest / by * by - 1, kLargest / by * by, kLargest}) {
       EXPECT_EQ(divisor.quotient(n), n / by) << n << " / " << by;
       EXPECT_EQ(divisor.remainder(n), n % by) << n << " % " << by;
     }

@@ -91,7 +91,8 @@ TEST(MergeSort, SortsRowsOfAnyOrderUpToTheirCapacityAndReturnsToZero) {
                                             {200, kCapacity, 1},
                                             {kCapacity, kCapacity, kScrambler},
                                             {kCapacity, 20, kScrambler}}) {
-    const MergeSortPlan<uint64_t> plan(1, kCapacity, keep, {.run_length = 32, .ways = 3, .blocks = 3});
+    const MergeSortPlan<uint64_t> plan(1, kCapacity, keep,
+                                       {.run_length = 32, .ways = 3, .blocks = 3});
     std::vector<uint64_t> numbers;
     for (uint64_t i = 0; i < kCapacity; ++i) numbers.push_back(i * factor);
     const DeviceArray<uint64_t> input(numbers), result(1 + keep);
@@ -115,8 +116,8 @@ TEST(RadixSort, OrdersByTheGivenBitsAndKeepsTheOrderOfEquals) {
     for (uint64_t i = 0; i < count; ++i) keys.push_back(i * kScrambler);
     const DeviceArray<uint64_t> input(keys);
     DirectRecorder recorder({reinterpret_cast<uint8_t*>(input.get())});
-    const SortPairs sorted =
-        launch_radix_sort({.count = count, .begin_bit = 30, .end_bit = 40}, {DeviceRef{0}}, recorder);
+    const SortPairs sorted = launch_radix_sort({.count = count, .begin_bit = 30, .end_bit = 40},
+                                               {DeviceRef{0}}, recorder);
 
     std::vector<uint32_t> places(count);
     std::iota(places.begin(), places.end(), 0);

@@ -39,7 +39,8 @@ std::vector<Probe> probes() {
       {"scatter_max_owned_updates", 0}, {"scatter_max_owned_ordered_updates", 0},
       {"gather_min_staged_picks", 16},  {"gather_min_staged_blocks", 2},
       {"topk_max_block_k", 0},          {"topk_max_unselected_length", 0},
-      {"select_run_length", 32},        {"nms_min_chained_boxes", 0}, {"nms_min_pruned_boxes", 0}};
+      {"select_run_length", 32},        {"nms_min_chained_boxes", 0},
+      {"nms_min_pruned_boxes", 0}};
   const auto as_large = [&](Op op) {
     op.tuning = large;
     return op;
@@ -63,7 +64,9 @@ std::vector<Probe> probes() {
       {{"reduce_"}, {"ReduceSum"}, {values({3000})}},
       {{"cumsum_"}, {"CumSum"}, {values({2, 9000}), scalar(1)}},
       {{"cumsum_"}, {"CumSum"}, {values({300, 32}), scalar(0)}},
-      {{"quantized_"}, {"MatMulInteger"}, {random_bits(kUint8, {5, 7}), random_bits(kInt8, {7, 3})}},
+      {{"quantized_"},
+       {"MatMulInteger"},
+       {random_bits(kUint8, {5, 7}), random_bits(kInt8, {7, 3})}},
       {{"quantized_"}, {"DynamicQuantizeLinear", "", 3}, {values({3000})}},
       {{"matmul_"}, {"MatMul"}, {values({5, 7}), values({7, 3})}},
   };

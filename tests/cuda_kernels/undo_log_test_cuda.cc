@@ -118,9 +118,8 @@ TEST(UndoLog, FollowsACachesWriteIndices) {
     state.save_cache_rows(circular);
     state.overwrite();
     EXPECT_EQ(state.has_failed(), !circular);
-    EXPECT_EQ(state.restore(Restore::kAlways), circular
-                                                   ? state.with_rows({1, 2, 4, 5, 8, 6, 11, 9})
-                                                   : state.with_rows({1, 2, 4, 5}));
+    EXPECT_EQ(state.restore(Restore::kAlways), circular ? state.with_rows({1, 2, 4, 5, 8, 6, 11, 9})
+                                                        : state.with_rows({1, 2, 4, 5}));
   }
 }
 

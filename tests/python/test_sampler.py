@@ -304,7 +304,9 @@ def test_the_gpu_gives_the_cpus_bits(tmp_path, rows, vocabulary, dtype, tuning):
 
 
 @needs_cuda
-@pytest.mark.parametrize("constants", [{}, {"logit_bias": np.zeros(600, np.float16), "logprobs": 40}])
+@pytest.mark.parametrize(
+    "constants", [{}, {"logit_bias": np.zeros(600, np.float16), "logprobs": 40}]
+)
 def test_the_gpu_gives_the_cpus_bits_on_hard_rows(tmp_path, constants):
     batch = hard_rows(600)
     model = sampler(batch, **constants)

@@ -284,7 +284,9 @@ def test_retrieve_never_holds_all_its_scores(metric):
     session = winnow.InferenceSession(model, "cpu", threads=2, host_memory=4 << 20)
     scores, ids = session.run(None, {"x0": queries, "x1": corpus, "x2": is_allowed})
     assert is_allowed[ids].all()
-    np.testing.assert_allclose(scores[:3], retrieve(queries[:3], corpus[is_allowed], 10, metric)[0], 1e-4, 1e-4)
+    np.testing.assert_allclose(
+        scores[:3], retrieve(queries[:3], corpus[is_allowed], 10, metric)[0], 1e-4, 1e-4
+    )
 
 
 @pytest.mark.parametrize("normalize", [True, False])

@@ -55,7 +55,9 @@ def nbits(rows=3, bits=4, block=32, zeros=None, groups=None, bias=None, **attrib
         zeros = normal(columns, blocks) + 8
     packed = codes(columns, blocks, block * bits // 8)
     inputs = [normal(2, rows, depth), packed, scales(columns, blocks), zeros, groups, bias]
-    return Call("MatMulNBits", inputs, K=depth, N=columns, bits=bits, block_size=block, **attributes)
+    return Call(
+        "MatMulNBits", inputs, K=depth, N=columns, bits=bits, block_size=block, **attributes
+    )
 
 
 SHUFFLED = np.random.default_rng(0).permutation(96).astype(np.int32)
@@ -160,9 +162,13 @@ def layers():
         Call("MatMulIntegerToFloat", [A[0], B[0], A[1], B[1], A[2], B[2], normal(7)]),
         Call("MatMulIntegerToFloat", [codes(5, 9, dtype=i8), B[0], scales(), scales()]),
         Call("QGemm", [*A, *B, int32(*range(-300, 400, 100)), scales() * 90, u8(99)]),
-        Call("QGemm", [*tensor(9, 5), weights(7, 9), scales(), i8(3)], transA=1, transB=1, alpha=0.7),
+        Call(
+            "QGemm", [*tensor(9, 5), weights(7, 9), scales(), i8(3)], transA=1, transB=1, alpha=0.7
+        ),
         Call("QLinearAdd", [*IMAGE, *tensor(3, 1, 1, seed=1), *result()]),
-        Call("QLinearAdd", [*tensor(9, dtype=i8)[:2], None, *tensor(9, dtype=i8, seed=1), scales()]),
+        Call(
+            "QLinearAdd", [*tensor(9, dtype=i8)[:2], None, *tensor(9, dtype=i8, seed=1), scales()]
+        ),
         Call("QLinearMul", [*IMAGE, *tensor(4, seed=1), *result()]),
         Call("QLinearSigmoid", [*IMAGE, *result()]),
         Call("QLinearLeakyRelu", [*tensor(40, dtype=i8), *result(i8)], alpha=0.3),
@@ -173,11 +179,19 @@ def layers():
         Call("QLinearGlobalAveragePool", [*IMAGE, *result()]),
         Call("QLinearGlobalAveragePool", [*IMAGE, *result()], channels_last=1),
         Call("QLinearAveragePool", [*IMAGE, *result()], **POOL),
-        Call("QLinearAveragePool", [*IMAGE, *result()], channels_last=1, count_include_pad=1, **POOL),
+        Call(
+            "QLinearAveragePool", [*IMAGE, *result()], channels_last=1, count_include_pad=1, **POOL
+        ),
         Call("QLinearConv", [*IMAGE, *FILTERS, *result()], channels_last=1, kernel_shape=[2, 2]),
-        Call("QuantizeLinear", [normal(3, 4), scales(4), codes(4, dtype=np.int16, most=99)], axis=1),
+        Call(
+            "QuantizeLinear", [normal(3, 4), scales(4), codes(4, dtype=np.int16, most=99)], axis=1
+        ),
         Call("QuantizeLinear", [normal(3, 4), scales()]),
-        Call("DequantizeLinear", [codes(3, 4, dtype=np.uint16), scales(3), np.uint16([1, 2, 3])], axis=0),
+        Call(
+            "DequantizeLinear",
+            [codes(3, 4, dtype=np.uint16), scales(3), np.uint16([1, 2, 3])],
+            axis=0,
+        ),
         lstm(),
         lstm(dtype=u8, direction="reverse", input_forget=1),
         lstm(2, per_column=True, extra=STATE, direction="bidirectional"),

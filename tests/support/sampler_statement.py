@@ -82,7 +82,9 @@ def scores_of(request):
     scores -= request.get("frequency_penalty", 0) * drawn
     scores -= request.get("presence_penalty", 0) * np.minimum(drawn, 1)
     if "mask" in request:
-        scores[np.unpackbits(request["mask"].view(np.uint8), bitorder="little")[:size] == 0] = -np.inf
+        scores[
+            np.unpackbits(request["mask"].view(np.uint8), bitorder="little")[:size] == 0
+        ] = -np.inf
     return scores.astype(np.float64)
 
 

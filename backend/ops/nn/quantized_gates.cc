@@ -12,8 +12,8 @@ QuantizedGates::QuantizedGates(CpuCall& call, Side input, Side hidden)
     for (const int parameter : {scales, scales + 1})
       if (const Extents& x = call.input(parameter).extents();
           x != Extents{w[0]} && x != Extents{w[0], w[2]})
-        throw invalid("input {} must have shape [{}] or [{}, {}], but has {}", parameter, w[0], w[0],
-                      w[2], to_string(x));
+        throw invalid("input {} must have shape [{}] or [{}, {}], but has {}", parameter, w[0],
+                      w[0], w[2], to_string(x));
   }
   const auto pack = [&](Side side) {
     const Extents& w = call.input(side.weights).extents();
@@ -21,7 +21,9 @@ QuantizedGates::QuantizedGates(CpuCall& call, Side input, Side hidden)
     return packed_input(call, side.weights, integer_panels(w[0], w[1], w[2], is_signed));
   };
   using Panels = decltype(panels_);
-  const auto pack_both = [&] { return std::make_shared<Panels>(Panels{pack(input), pack(hidden)}); };
+  const auto pack_both = [&] {
+    return std::make_shared<Panels>(Panels{pack(input), pack(hidden)});
+  };
   const bool are_constant = call.is_constant(input.weights) && call.is_constant(hidden.weights);
   panels_ = are_constant ? call.prepared<Panels>(pack_both) : *pack_both();
 }

@@ -123,9 +123,9 @@ HostTopKList merge_tiles(CpuCall& call, const Search& search, std::span<const Ti
 HostTopKList stream_tiles(CpuCall& call, const Search& search) {
   const TopKPlan& top = search.top.plan;
   const int64_t count = top.outer.value(), items = search.items(), k = top.k.value();
-  const int64_t block_length =
-      search.product_shape.size() == 2 ? ceil_div(count, ceil_div(count, kMaxStreamedQueries))
-                                       : count;
+  const int64_t block_length = search.product_shape.size() == 2
+                                   ? ceil_div(count, ceil_div(count, kMaxStreamedQueries))
+                                   : count;
   const int64_t blocks = ceil_div(count, block_length);
   const int64_t tile_length = std::min(
       round_up(ceil_div(kStreamedScores, block_length), kMinStreamedItems), kMaxStreamedItems);
@@ -133,8 +133,9 @@ HostTopKList stream_tiles(CpuCall& call, const Search& search) {
 
   // With a multiple of the threads for tasks, all get equal work.
   const int64_t threads = call.threads().size();
-  const int64_t parts = std::min({blocks >= kMinItemsPerK * threads ? 1 : threads / std::gcd(threads, blocks),
-                                  tiles, ceil_div(items, kMinItemsPerK * k)});
+  const int64_t parts =
+      std::min({blocks >= kMinItemsPerK * threads ? 1 : threads / std::gcd(threads, blocks), tiles,
+                ceil_div(items, kMinItemsPerK * k)});
 
   const Scorer scorer(call, search);
   const Tensor queries = scorer.queries();

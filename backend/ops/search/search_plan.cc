@@ -92,7 +92,8 @@ TopKPlan plan_tile_top(const Search& search, const Tile& tile) {
 
 TopKMergePlan plan_tile_merge(const Search& search, const Tile& tile) {
   const TopKPlan& top = search.top.plan;
-  return {top.outer.value(), top.k.value(), top.inner.value(), tile.items.first, top.type, top.largest};
+  return {top.outer.value(), top.k.value(), top.inner.value(),
+          tile.items.first,  top.type,      top.largest};
 }
 
 StridedView part_in_tile(const Search& search, const Tile* tile, const Shape& operand) {

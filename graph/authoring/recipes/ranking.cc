@@ -73,8 +73,8 @@ NamedExprs retrieve(Arguments& in) {
   // The search reads no size off the scores, which would have it hold them all.
   const auto search = [&](const Expr& scores) {
     const Expr filtered = in.has("filter") ? where(filter_of(in), scores, -kInfinity) : scores;
-    return greatest(filtered.with_shape({declared_shape(queries)[0], declared_shape(corpus)[0]}), at_most(k, corpus, 0),
-                    length(queries, 0));
+    return greatest(filtered.with_shape({declared_shape(queries)[0], declared_shape(corpus)[0]}),
+                    at_most(k, corpus, 0), length(queries, 0));
   };
 
   // A query's own length does not change the order, so it is applied to the k results alone.

@@ -32,7 +32,8 @@ void check_combination(const Arguments& in) {
 }
 
 void check_constants(const Arguments& in) {
-  for (const SampleInput input : {kUniform, kTemperature, kTopK, kTopP, kMinP, kRepetitionPenalty}) {
+  for (const SampleInput input :
+       {kUniform, kTemperature, kTopK, kTopP, kMinP, kRepetitionPenalty}) {
     const char* name = info_of(input).name;
     const Tensor* constant = constant_of(in.named.at(name));
     if (constant == nullptr || !is_one_of(NumberTypes{}, constant->type())) continue;
@@ -66,7 +67,8 @@ Expr operand(const Arguments& in, SampleInput input) {
                      : info_of(input).holds_integers ? kIndex
                                                      : kFloat;
   GraphBuilder graph = in.graph;
-  if (input == kLogprobCount) return graph.constant(has(in, input) ? in.integer("logprobs", 0) : -1);
+  if (input == kLogprobCount)
+    return graph.constant(has(in, input) ? in.integer("logprobs", 0) : -1);
   if (input < kDenseBias) {
     if (has(in, input)) return readable(in, input, {0, 1});
     return graph.constant(input == kUniform ? -1 : input == kRepetitionPenalty ? 1 : 0, type);

@@ -68,15 +68,18 @@ class Body {
   Body(GraphBuilder& graph, SampleInput end) {
     for (int at = 0; at < static_cast<int>(end); ++at) {
       const auto which = static_cast<SampleInput>(at);
-      const int rank = which == kLogits ? 3 : which == kLogprobCount ? 0 : which < kDenseBias ? 1 : 2;
+      const int rank = which == kLogits         ? 3
+                       : which == kLogprobCount ? 0
+                       : which < kDenseBias     ? 1
+                                                : 2;
       const DType type = which == kMask                     ? DType::kInt32
                          : kSampleInputs[at].holds_integers ? kIndex
                                                             : kFloat;
       const Expr given = graph.input(which == kBiasValues ? "bias_values" : kSampleInputs[at].name,
                                      type, std::vector<AxisLength>(rank, -1));
       // A call may pass other types.
-      inputs_.push_back(apply("Cast", {which == kLogits ? gather(given, -1, 1) : given},
-                              {{"to", type}}));
+      inputs_.push_back(
+          apply("Cast", {which == kLogits ? gather(given, -1, 1) : given}, {{"to", type}}));
     }
     rows_ = length(logits(), 0);
     vocabulary_ = length(logits(), 1);
@@ -92,8 +95,10 @@ class Body {
     const Expr repetition = column(input(kRepetitionPenalty));
     const Expr damped = where(counts + spread(kPromptTokens, 1.0, "add") > 0,
                               where(biased > 0, biased / repetition, biased * repetition), biased);
-    const Expr penalised = where(
-        counts > 0, damped - column(input(kFrequencyPenalty)) * counts - column(input(kPresencePenalty)), damped);
+    const Expr penalised =
+        where(counts > 0,
+              damped - column(input(kFrequencyPenalty)) * counts - column(input(kPresencePenalty)),
+              damped);
     return where(is_allowed(), penalised, -kInfinity);
   }
 

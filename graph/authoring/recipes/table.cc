@@ -94,8 +94,8 @@ using exprs::RecipeOutline;
 const exprs::RecipeTable& all_recipes() {
   static const exprs::RecipeTable kAll = [] {
     exprs::RecipeTable all;
-    for (const auto family : {exprs::detection_recipes, exprs::ranking_recipes, exprs::sample_recipes,
-                              exprs::dense_recipes, exprs::ragged_recipes})
+    for (const auto family : {exprs::detection_recipes, exprs::ranking_recipes,
+                              exprs::sample_recipes, exprs::dense_recipes, exprs::ragged_recipes})
       for (RecipeDefinition& definition : family()) all.push_back(std::move(definition));
     return all;
   }();
@@ -250,7 +250,8 @@ std::vector<Recipe> list_recipes() {
   std::vector<Recipe> recipes;
   for (const RecipeDefinition& definition : all_recipes()) {
     const RecipeOutline& recipe = definition.recipe;
-    recipes.push_back({recipe.name, recipe.summary, {recipe.parameters.begin(), recipe.parameters.end()}});
+    recipes.push_back(
+        {recipe.name, recipe.summary, {recipe.parameters.begin(), recipe.parameters.end()}});
   }
   return recipes;
 }

@@ -296,7 +296,8 @@ TEST(Compare, TakesAColumnAgainstARowSixteenResultsAtATime) {
 }
 
 TEST(Elementwise, CombinesAMatrixWithFourRowsAtATime) {
-  const auto expect_planes = [](bool planes, Op op, DType type, const Extents& a, const Extents& b) {
+  const auto expect_planes = [](bool planes, Op op, DType type, const Extents& a,
+                                const Extents& b) {
     SCOPED_TRACE(op.name + to_string(a) + to_string(b));
     op.tuning["elementwise_min_threads"] = 256;
     const std::vector inputs = {random_bits(type, a), random_bits(type, b, 2)};

@@ -51,7 +51,11 @@ TEST(GatherElements, TakesIndicesSmallerThanTheData) {
 
 TEST(Gather, ChoosesItsKernelByRowBytes) {
   const std::pair<int64_t, const char*> regimes[] = {
-{1, "gather_rows"}, {6, "gather_rows"}, {8, "gather_rows"}, {15, "gather_rows"}, {16, "gather_rows"}, {18, "gather_rows"}, {127, "gather_rows"}, {128, "gather_wide_rows"}, {129, "gather_wide_rows"}, {136, "gather_wide_rows"}, {144, "gather_wide_rows"}, {513, "gather_wide_rows"}, {9008, "gather_wide_rows"}};
+      {1, "gather_rows"},        {6, "gather_rows"},        {8, "gather_rows"},
+      {15, "gather_rows"},       {16, "gather_rows"},       {18, "gather_rows"},
+      {127, "gather_rows"},      {128, "gather_wide_rows"}, {129, "gather_wide_rows"},
+      {136, "gather_wide_rows"}, {144, "gather_wide_rows"}, {513, "gather_wide_rows"},
+      {9008, "gather_wide_rows"}};
   for (const auto& [bytes, kernel] : regimes)
     expect_regime(
         kernel, {"Gather", "axis = 1"},
@@ -74,8 +78,8 @@ TEST(GatherND, ReadsTuplesOfAnyDepthFromAnyAlignment) {
       EXPECT_TRUE(devices_agree(op, {data, tuples})) << depth;
       tuples.mutable_values<int64_t>()[200 * depth + 1] = 4;
       tuples.mutable_values<int64_t>()[201 * depth] = -5;
-      EXPECT_TRUE(fails_with(op, {data, tuples},
-                             "index 4 at position " + std::to_string(200 * depth + 1)));
+      EXPECT_TRUE(
+          fails_with(op, {data, tuples}, "index 4 at position " + std::to_string(200 * depth + 1)));
     }
   }
 }

@@ -86,7 +86,8 @@ std::vector<Tensor> scene(const Extents& scores, int objects, int64_t limit,
 
 enum class Spread : uint8_t { kPlane, kShiftedByClass, kRow, kColumn };
 
-// One list with no limit, of about five boxes for each object. Its objects are as dense at any size.
+// One list with no limit, of about five boxes for each object. Its objects are as dense at any
+// size.
 std::vector<Tensor> field(Spread spread, int count, float iou_threshold = 0.45) {
   std::mt19937 random(count);  // NOLINT(bugprone-random-generator-seed)
   std::uniform_real_distribution<float> unit;
@@ -270,7 +271,8 @@ TEST(Nms, MatchesTheReferenceWhereCandidatesFarOutnumberWinners) {
 
 TEST(Nms, TheCpuMatchesTheReferenceWhereManyBoxesAreKept) {
   // With the limit, the list takes two rounds of sorting.
-  for (const auto& inputs : {scene({1, 1, 4000}, 2500, kNoLimit), scene({1, 1, 9000}, 1200, 1150)}) {
+  for (const auto& inputs :
+       {scene({1, 1, 4000}, 2500, kNoLimit), scene({1, 1, 9000}, 1200, 1150)}) {
     const Tensor expected = run(Target::kReference, nms(), inputs)[0];
     EXPECT_GE(expected.extents()[0], 1150);
     on_each_instruction_set(
@@ -437,9 +439,8 @@ TEST(Nms, TakesTheScoreThresholdFromTheDeviceWithoutAWait) {
 
 TEST(Nms, LaunchesDoNotGrowWithBatchesOrClasses) {
   if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts launches";
-  for (const auto& [scores, launches] : {std::pair<Extents, int>{{1, 2, 33'000}, 2},
-                                         {{2, 2, 800}, 2},
-                                         {{4, 20, 100}, 1}}) {
+  for (const auto& [scores, launches] :
+       {std::pair<Extents, int>{{1, 2, 33'000}, 2}, {{2, 2, 800}, 2}, {{4, 20, 100}, 1}}) {
     gpusim::reset_counters();
     run(Target::kCuda, nms(), scene(scores, 10, 200, real(480)));
     EXPECT_EQ(gpusim::read_counters().launches, launches) << to_string(scores);

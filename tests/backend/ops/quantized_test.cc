@@ -38,9 +38,10 @@ TEST(MatMulInteger, NoSumSaturatesOnAnyInstructionSet) {
   constexpr int64_t kDepth = 300;
   on_each_instruction_set([] {
     for (const int64_t weight : {-128, 127})
-      EXPECT_TRUE(same(run(Target::kCpu, Op{"MatMulInteger"},
-                           {filled(kUint8, {7, kDepth}, 255), filled(kInt8, {kDepth, 20}, weight)})[0],
-                       filled(kInt32, {7, 20}, kDepth * 255 * weight)));
+      EXPECT_TRUE(
+          same(run(Target::kCpu, Op{"MatMulInteger"},
+                   {filled(kUint8, {7, kDepth}, 255), filled(kInt8, {kDepth, 20}, weight)})[0],
+               filled(kInt32, {7, 20}, kDepth * 255 * weight)));
   });
 }
 
@@ -84,7 +85,8 @@ TEST(MatMulInteger, BatchesHaveZeroPointsOfTheirOwn) {
 TEST(MatMulInteger, AnEmptySumIsZero) {
   for (const std::vector<int>& constants : {std::vector<int>{}, {1}})
     EXPECT_TRUE(gives({.name = "MatMulInteger", .constants = constants},
-                      {bytes(kUint8, {2, 0}), bytes(kInt8, {0, 17})}, {filled(kInt32, {2, 17}, 0)}));
+                      {bytes(kUint8, {2, 0}), bytes(kInt8, {0, 17})},
+                      {filled(kInt32, {2, 17}, 0)}));
 }
 
 TEST(MatMulInteger, OneRowReadsItsWeightsOnce) {
@@ -210,10 +212,10 @@ Tensor awkward_reals(DType type, Extents extents) {
 
 TEST(QuantizeLinear, RoundsToEvenAndSaturates) {
   on_each_instruction_set([] {
-    EXPECT_TRUE(gives({"QuantizeLinear"},
-                      {floats({6}, {1, 3, -1, 1e30, -INFINITY, NAN}), floats({}, {2}),
-                       make(kInt8, {}, {-3})},
-                      {make(kInt8, {6}, {-3, -1, -3, 127, -128, -3})}));
+    EXPECT_TRUE(gives(
+        {"QuantizeLinear"},
+        {floats({6}, {1, 3, -1, 1e30, -INFINITY, NAN}), floats({}, {2}), make(kInt8, {}, {-3})},
+        {make(kInt8, {6}, {-3, -1, -3, 127, -128, -3})}));
   });
 }
 
@@ -222,8 +224,8 @@ TEST(QuantizeLinear, DevicesGiveTheSameBitsBothWays) {
     for (const DType codes : {kUint8, kInt8, kUint16, kInt4}) {
       for (const Extents& parameters : {Extents{}, {11}, {3, 3, 5}}) {
         const std::string blocks = parameters.size() == 3 ? "block_size = 4" : "";
-        const Tensor scale = parameters.empty() ? make(reals, {}, {0.5})
-                                                : random_real(reals, parameters, 0.3, 2);
+        const Tensor scale =
+            parameters.empty() ? make(reals, {}, {0.5}) : random_real(reals, parameters, 0.3, 2);
         Tensor zero = random_whole(codes == kInt4 ? kInt8 : codes, parameters, 1, 7);
         zero = Tensor(codes, parameters, zero.mutable_data(), zero.owner());
         const std::vector inputs{awkward_reals(reals, {3, 11, 5}), scale, zero};

@@ -18,8 +18,10 @@ using Tuning = std::map<std::string, int64_t>;
 const Tuning kNoOwners = {{"scatter_max_owned_updates", 0},
                           {"scatter_max_owned_ordered_updates", 0}};
 const Tuning kNoOwnersOrSums = {{"scatter_max_owned_updates", 0},
-                          {"scatter_max_owned_ordered_updates", 0}, {"scatter_max_summed_bytes", 0}};
-const Tuning kOnlySorting = {{"scatter_max_summed_bytes", 0},{"scatter_max_owned_updates", 0},
+                                {"scatter_max_owned_ordered_updates", 0},
+                                {"scatter_max_summed_bytes", 0}};
+const Tuning kOnlySorting = {{"scatter_max_summed_bytes", 0},
+                             {"scatter_max_owned_updates", 0},
                              {"scatter_max_owned_ordered_updates", 0},
                              {"scatter_max_bucketed_updates", 0}};
 const Tuning kNoOwnersOrTiles = {
@@ -160,7 +162,8 @@ TEST(ScatterND, AddsInOrderToHotAndColdRows) {
       const std::vector inputs = row_updates(kFloat32, 2 * reach, 1, count, reach);
       // In place, a few updates to many rows are not worth a pass over them all.
       const bool is_sparse = 2 * reach > 16 * count;
-      expect_regime(is_sparse ? "scatter_buckets" : "scatter_sums", scatter_nd("add", kNoOwners), inputs);
+      expect_regime(is_sparse ? "scatter_buckets" : "scatter_sums", scatter_nd("add", kNoOwners),
+                    inputs);
       expect_regime("scatter_buckets", scatter_nd("add", kNoOwnersOrSums), inputs);
       expect_regime("scatter_segmented_reduce", scatter_nd("add", kOnlySorting), inputs);
     }

@@ -103,25 +103,24 @@ TEST(TopK, MatchesTheReferenceOnBothSidesOfEachBoundary) {
   const Names sort = {"topk_sort"};
   const Names select = {"topk_radix_select", "topk_sort"};
   const Tuning few_blocks = {{"topk_busy_blocks", 4}};
-  const Case cases[] = {
-      {{9, 256}, 16, warp},
-      {{9, 257}, 16, block},
-      {{9, 256}, 17, block},
-      {{1, 8192}, 256, block},
-      {{1, 8193}, 257, split},
-      {{1, 4096}, 50, block, {}, DType::kFloat64},
-      {{1, 4097}, 50, split, {}, DType::kFloat64},
-      {{2, 8193}, 50, split, few_blocks},
-      {{3, 8193}, 50, block, few_blocks},
-      {{1, 300'000}, 50, split},
-      {{1, 9000}, 2048, split},
-      {{1, 4097}, 2049, sort},
-      {{1, 32'768}, 2049, sort},
-      {{1, 32'769}, 2049, select},
-      {{1, 128}, 50, sort, kSelect},  // The selection may leave 64 candidates.
-      {{1, 129}, 50, select, kSelect},
-      {{1, 1800}, 1800, sort, kSort},  // The longest that one merge joins.
-      {{1, 1801}, 1801, sort, kSort}};
+  const Case cases[] = {{{9, 256}, 16, warp},
+                        {{9, 257}, 16, block},
+                        {{9, 256}, 17, block},
+                        {{1, 8192}, 256, block},
+                        {{1, 8193}, 257, split},
+                        {{1, 4096}, 50, block, {}, DType::kFloat64},
+                        {{1, 4097}, 50, split, {}, DType::kFloat64},
+                        {{2, 8193}, 50, split, few_blocks},
+                        {{3, 8193}, 50, block, few_blocks},
+                        {{1, 300'000}, 50, split},
+                        {{1, 9000}, 2048, split},
+                        {{1, 4097}, 2049, sort},
+                        {{1, 32'768}, 2049, sort},
+                        {{1, 32'769}, 2049, select},
+                        {{1, 128}, 50, sort, kSelect},  // The selection may leave 64 candidates.
+                        {{1, 129}, 50, select, kSelect},
+                        {{1, 1800}, 1800, sort, kSort},  // The longest that one merge joins.
+                        {{1, 1801}, 1801, sort, kSort}};
   for (const Case& test : cases) {
     SCOPED_TRACE(testing::Message() << to_string(test.extents) << ", k = " << test.k);
     const Op op = topk(test.tuning, "axis = 1");
