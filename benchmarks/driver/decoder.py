@@ -1,7 +1,6 @@
 """A Llama-style decoder with a growing cache, spelled as PyTorch's tracing exporter spells one."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper

@@ -41,7 +41,8 @@ __device__ void save_units(LogShape shape, uint64_t units, const Unit* data, Log
   Unit* const values = reinterpret_cast<Unit*>(offsets + shape.capacity);
   for (uint64_t at = thread_in_grid<uint64_t>(); at < units; at += threads_in_grid<uint64_t>()) {
     const uint64_t place = place_of(at);
-    offsets[at] = place == kNowhere<uint64_t> ? -1 : shape.data_offset + place * sizeof(Unit);
+    offsets[at] =
+        place == kNowhere<uint64_t> ? -1 : shape.data_offset + int64_t(place * sizeof(Unit));
     if (place != kNowhere<uint64_t>) values[at] = data[place];
   }
 }

@@ -5,7 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-import onnx
 from documented import KEPT, snippets, write_tail
 from onnx_cases import node_cases
 from programs import BIN, HAS_CUDA, ROOT, execute

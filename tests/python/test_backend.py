@@ -1,6 +1,5 @@
 """winnow.backend, as ONNX's runner uses it."""
 
-from pathlib import Path
 
 import numpy as np
 import onnx
