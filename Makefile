@@ -9,13 +9,16 @@ ENV := $(DEPS)/env
 BUNDLE_ENV := $(DEPS)/bundle
 CUDNN_ENV := $(DEPS)/cudnn
 LINT_ENV := $(DEPS)/lint
+PEERS_ENV := $(DEPS)/peers
 RAY_ENV := $(DEPS)/ray
 SANITIZE_ENV := $(DEPS)/sanitize
+TRITON := $(DEPS)/triton
 PYTHON := $(ENV)/bin/python
 CMAKE := $(ENV)/bin/cmake
 CONFIGURE = $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(ENV);$(CUDNN_ENV)" \
   -DCMAKE_MAKE_PROGRAM="$(ENV)/bin/ninja" -DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
-  -DCMAKE_CUDA_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(CMAKE_ARGS)
+  -DCMAKE_CUDA_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
+  -DWINNOW_PEERS_PYTHON="$(PEERS_ENV)/bin/python" $(CMAKE_ARGS)
 # clang with the system's headers and libraries, which nvcc uses too.
 CLANG_FLAGS = --no-default-config --sysroot=/ --target=$(shell g++ -dumpmachine)
 WITH_CLANG = CC="$(SANITIZE_ENV)/bin/clang $(CLANG_FLAGS)" \
@@ -36,7 +39,7 @@ demo: configure
 	$(CMAKE) --build build -j $(JOBS) --target winnow_demo
 	build/bin/winnow_demo build/demo.svg
 
-test: build
+test: build $(PEERS_ENV)/.installed $(TRITON)/.installed
 	$(ENV)/bin/ctest --test-dir build -j $(JOBS) --output-on-failure
 
 .PHONY: tsan
@@ -118,6 +121,15 @@ $(CUDNN_ENV)/.installed: environment-cudnn.yml | prerequisites
 
 $(LINT_ENV)/.installed: environment-lint.yml | prerequisites
 	micromamba create --yes --quiet --prefix "$(LINT_ENV)" --file $<
+	touch "$@"
+
+$(PEERS_ENV)/.installed: environment-peers.yml | prerequisites
+	micromamba create --yes --quiet --prefix "$(PEERS_ENV)" --file $<
+	touch "$@"
+
+# The wheel holds a whole Triton server, which needs none of the wheel's dependencies.
+$(TRITON)/.installed: | $(ENV)/.installed
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target "$(TRITON)" nvidia-pytriton==0.7.0
 	touch "$@"
 
 $(RAY_ENV)/.installed: environment-ray.yml | prerequisites

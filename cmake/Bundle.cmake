@@ -7,7 +7,7 @@
 # The libraries' licences go with them, as do those of the packages that the files in COMPILED_IN
 # belong to. LICENSES gives the texts of packages that are not conda's.
 function(winnow_install)
-  cmake_parse_arguments(PARSE_ARGV 0 arg EXCLUDE_FROM_ALL "COMPONENT;LIBDIR;EXPORT" 
+  cmake_parse_arguments(PARSE_ARGV 0 arg EXCLUDE_FROM_ALL "COMPONENT;LIBDIR;EXPORT"
     "TARGETS;RUNPATH;COMPILED_IN;LICENSES")
   set(component COMPONENT ${arg_COMPONENT})
   if(arg_EXCLUDE_FROM_ALL)
@@ -29,11 +29,24 @@ function(winnow_install)
     return()
   endif()
 
-  # What libwinnow and the command take from headers. The CUDA runtime's terms cover CUB's use too.
-  foreach(package nlohmann_json CLI11 ONNX)
-    file(GLOB config ${${package}_DIR}/${package}Config.cmake)
-    list(APPEND arg_COMPILED_IN ${config})
+  # What libwinnow and the command take from headers.
+  foreach(package nlohmann_json CLI11)
+    list(APPEND arg_COMPILED_IN ${${package}_DIR}/${package}Config.cmake)
   endforeach()
+  if(built MATCHES ":winnow_ort>")
+    list(APPEND arg_COMPILED_IN ${WINNOW_ORT_HEADERS}/onnxruntime_c_api.h)
+  endif()
+  file(GLOB onnx_texts ${WINNOW_ONNX_PACKAGES}/onnx-*.dist-info/licenses/*)
+  list(TRANSFORM onnx_texts PREPEND libonnx=)
+  # As NVIDIA's installer, its Debian packages and its wheels lay them out. They cover CUB's use too.
+  if(WINNOW_HAS_CUDA)
+    file(GLOB cuda_texts ${CUDAToolkit_BIN_DIR}/../EULA.txt
+      /usr/share/doc/cuda-cudart-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}/copyright
+      ${CUDAToolkit_BIN_DIR}/../dist-info/nvidia_cuda_runtime-*/licenses/*
+      ${CUDAToolkit_BIN_DIR}/../../../nvidia_cuda_runtime-*.dist-info/licenses/*)
+    list(TRANSFORM cuda_texts PREPEND libcudart=)
+  endif()
+  list(APPEND arg_LICENSES ${onnx_texts} ${cuda_texts})
 
   find_program(WINNOW_PATCHELF patchelf REQUIRED)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6

@@ -3,6 +3,7 @@
 # The copies get names and symbols of their own. The loader has one namespace for each, so a host's
 # protobuf or ONNX would otherwise stand in for winnow's, whatever its version.
 cmake_policy(VERSION 3.25...4.3)
+include(${CMAKE_CURRENT_LIST_DIR}/LicensesAtInstall.cmake)
 
 function(winnow_run)
   execute_process(COMMAND ${ARGV} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
@@ -41,7 +42,8 @@ function(winnow_copy_library library name)
 endfunction()
 
 function(winnow_bundle)
-  cmake_parse_arguments(arg "" "LIBDIR;CXX_RUNTIME;PATCHELF;NM;STRIP" "BUILT;INSTALLED;RUNPATH" ${ARGV})
+  cmake_parse_arguments(arg "" "LIBDIR;CXX_RUNTIME;PATCHELF;NM;STRIP"
+    "BUILT;INSTALLED;RUNPATH;COMPILED_IN;LICENSES" ${ARGV})
   cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE prefix)
   cmake_path(ABSOLUTE_PATH arg_LIBDIR BASE_DIRECTORY ${prefix} OUTPUT_VARIABLE libdir)
   set(private $ENV{DESTDIR}${libdir}/winnow)
@@ -50,6 +52,7 @@ function(winnow_bundle)
 
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${arg_BUILT} RESOLVED_DEPENDENCIES_VAR libraries
     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|cuda|cublas|cudnn|winnow[a-z_]*)\\.so")
+  set(copies ${libraries})
 
   # The CUDA runtime is shared with the host, so it stays as it is.
   foreach(library IN LISTS libraries)
@@ -106,5 +109,7 @@ function(winnow_bundle)
     winnow_run(${arg_PATCHELF} ${renames} --set-rpath ${runpath} $ENV{DESTDIR}${file})
   endforeach()
   file(REMOVE ${private}/symbols)
+  winnow_gather_licenses(FOLDER ${libdir}/winnow/licenses KNOWN ${arg_LICENSES}
+    FILES ${copies} ${newer} ${arg_COMPILED_IN})
   return(PROPAGATE CMAKE_INSTALL_MANIFEST_FILES)
 endfunction()

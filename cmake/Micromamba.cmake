@@ -3,7 +3,9 @@ set(environment ${PROJECT_BINARY_DIR}/environment)
 set(specification ${PROJECT_BINARY_DIR}/environment.yml)
 file(READ ${PROJECT_SOURCE_DIR}/environment.yml packages)
 if(NOT WINNOW_TESTS)
-  string(REGEX REPLACE " *# The rest is only for the tests.*" "" packages "${packages}")
+  # Of those, ONNX stays, since its sources are compiled.
+  string(REGEX REPLACE " *# The rest is only for the tests.*(  - pip:\n).*(      - onnx==[^\n]*\n).*"
+    "\\1\\2" packages "${packages}")
 endif()
 file(CONFIGURE OUTPUT ${specification} CONTENT "${packages}" @ONLY)
 if(${specification} IS_NEWER_THAN ${environment}/.installed)

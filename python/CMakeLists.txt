@@ -54,8 +54,10 @@ if(WINNOW_ORT)
   set(ort_plugin winnow_ort winnow/lib)
 endif()
 
-file(GLOB licenses ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE ${NB_DIR}/ext/robin_map/LICENSE)
+file(GLOB licenses ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
 list(TRANSFORM licenses PREPEND nanobind=)
+# nanobind's copy of it has the licence only at the top of each header.
+list(APPEND licenses robin_map=${NB_DIR}/ext/robin_map/include/tsl/robin_growth_policy.h)
 # What a wheel holds beside the Python sources. NVIDIA's wheels put cuBLAS and NVRTC in nvidia/cu13,
 # and cuDNN in nvidia/cudnn.
 winnow_install(COMPONENT python EXCLUDE_FROM_ALL LIBDIR winnow/lib

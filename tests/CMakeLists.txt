@@ -63,7 +63,7 @@ add_subdirectory(fuzz)
 set(Python_FIND_STRATEGY LOCATION)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
-list(FILTER python_tests EXCLUDE REGEX "^(gpusim|pretrained)/")
+list(FILTER python_tests EXCLUDE REGEX "^(gpusim|peers|pretrained)/")
 if(NOT WINNOW_PYTHON)
   list(FILTER python_tests EXCLUDE REGEX "^(python|packages|integrations)/")
   list(REMOVE_ITEM python_tests benchmarks/test_card.py)
@@ -77,6 +77,14 @@ endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python::Interpreter -m pytest tests/${file}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${file} PROPERTIES ENVIRONMENT
-    "WINNOW_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endforeach()
+
+# These are one test, since importing PyTorch takes longer than most of them.
+set(WINNOW_PEERS_PYTHON "" CACHE FILEPATH "The Python of environment-peers.yml, for tests/peers")
+if(WINNOW_PYTHON AND WINNOW_PEERS_PYTHON)
+  add_test(NAME peers COMMAND ${WINNOW_PEERS_PYTHON} -m pytest tests/peers
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  list(APPEND python_tests peers)
+endif()
+set_tests_properties(${python_tests} PROPERTIES ENVIRONMENT
+  "WINNOW_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${PROJECT_BINARY_DIR}/python")

@@ -22,6 +22,9 @@ struct Submission {
   // Whether the host values stay as they are until the queue has been waited for.
   bool awaited;
   bool allow_graph;
+
+  // Whether a large arena may go back to the pool at once, for other runs and sessions.
+  bool shares_scratch;
 };
 
 // Faults that no call of wait() has thrown, and the message of one of them.

@@ -24,6 +24,10 @@ constexpr int kRunsBeforeGraph = 2;
 // Fewer launches than this start sooner on their own.
 constexpr int kMinGraphLaunches = 3;
 
+// A few launches over this much scratch take long enough to hide an allocation, and need no graph.
+constexpr int64_t kMinBorrowedBytes = 1 << 20;
+constexpr int kMaxBorrowingLaunches = 16;
+
 // For calls whose failure has no one to go to.
 void ignore(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
@@ -91,14 +95,17 @@ class CudaQueue final : public Queue {
   bool submit(const Submission& submission) override {
     const Schedule& schedule = *submission.schedule;
     if (capturing_) hold_ = GraphHold::attach_to(active_);
-    reserve(schedule, submission.awaited);
+    const DeviceMemory borrowed = submission.shares_scratch ? borrow_arena(schedule) : nullptr;
+    reserve(schedule, borrowed ? 0 : schedule.arena_bytes, submission.awaited);
     Resident& resident = resident_for(submission.schedule);
     const bool returned = resident.runs++ > 0;
     const bool uploads_constants = !schedule.constants.empty() && !resident.constants;
     DeviceMemory constants = resident.constants;
     if (uploads_constants && (returned || capturing_))
       constants = allocate_own(schedule.constant_bytes);
-    const Addresses addresses = addresses_of(schedule, constants.get(), submission.bindings);
+    const Addresses addresses = 
+        addresses_of(schedule, borrowed ? borrowed.get() : arena_.memory.get(), constants.get(),
+                     submission.bindings);
 
     last_ = submission.schedule;
     enqueued_ = 0;
@@ -111,7 +118,7 @@ class CudaQueue final : public Queue {
       launcher_.launch(fault_reset_launch({Segment::kStateBuffer}), addresses, active_);
 
     bool used_graph = false;
-    if (submission.allow_graph && resident.runs > kRunsBeforeGraph && !capturing_ &&
+    if (submission.allow_graph && resident.runs > kRunsBeforeGraph && !capturing_ && !borrowed &&
         schedule.launch_count >= kMinGraphLaunches && !wants_detail()) {
       if (!resident.graph) resident.graph = std::make_unique<SegmentGraph>(schedule);
       used_graph = resident.graph->launch(launcher_, addresses, active_, enqueued_);
@@ -135,7 +142,7 @@ class CudaQueue final : public Queue {
       for (const Launch& launch :
            restore_launches(logs, Restore::kAlways, {Segment::kStateBuffer})) {
         is_settled_ = false;
-        launcher_.launch(launch, addresses_of(*last_, nullptr, bindings), active_);
+        launcher_.launch(launch, addresses_of(*last_, arena_.memory.get(), nullptr, bindings), active_);
       }
     });
     if (is_settled_) return;
@@ -250,12 +257,21 @@ class CudaQueue final : public Queue {
     return true;
   }
 
-  void reserve(const Schedule& schedule, bool may_block) {
+  // An arena that is freed in the order of the caller's stream, or null. A host that is far ahead of
+  // its stream has many queues in flight, which would otherwise hold one each.
+  DeviceMemory borrow_arena(const Schedule& schedule) {
+    if (!on_callers_stream() || capturing_ || schedule.arena_bytes < kMinBorrowedBytes ||
+        schedule.launch_count > kMaxBorrowingLaunches || !schedule.undo_logs.empty())
+      return nullptr;
+    return allocate_output(schedule.arena_bytes);
+  }
+
+  void reserve(const Schedule& schedule, int64_t arena_bytes, bool may_block) {
     const auto drop_graphs = [&] {
       for (Resident& resident : residents_) resident.graph = nullptr;
     };
-    if (schedule.arena_bytes > arena_.bytes || schedule.zeroed_bytes > zeroed_.bytes) drop_graphs();
-    grow(arena_, schedule.arena_bytes);
+    if (arena_bytes > arena_.bytes || schedule.zeroed_bytes > zeroed_.bytes) drop_graphs();
+    grow(arena_, arena_bytes);
     if (grow(zeroed_, schedule.zeroed_bytes)) is_zeroed_ = false;
     try {
       if (staging_.region().reserve(schedule.staging_bytes, may_block)) drop_graphs();
@@ -279,9 +295,8 @@ class CudaQueue final : public Queue {
     return residents_.front();
   }
 
-  Addresses addresses_of(const Schedule& schedule, std::byte* constants,
+  Addresses addresses_of(const Schedule& schedule, std::byte* arena, std::byte* constants,
                          std::span<void* const> bindings) {
-    std::byte* const arena = arena_.memory.get();
     return {schedule,
             {status_.state(), arena, zeroed_.memory.get(), constants != nullptr ? constants : arena,
              staging_.region().data()},

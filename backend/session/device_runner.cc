@@ -53,7 +53,8 @@ void DeviceRunner::run(const std::shared_ptr<const GpuStep>& step) {
   if (!step->schedule->is_empty()) {
     const auto host_value = [&](int number) -> const Tensor& { return value(number).tensor(); };
     request_.stats.cuda_graph |=
-        queue_.submit({step->schedule, bindings, host_value, awaited, options_.cuda_graphs});
+        queue_.submit({step->schedule, bindings, host_value, awaited, options_.cuda_graphs,
+                       options_.runtime.has_value()});
     request_.stats.launches += step->schedule->launch_count;
     request_.stats.waits += awaited;
     if (awaited) counts_ = queue_.wait();

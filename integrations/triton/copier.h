@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+struct CUmemPoolHandle_st;
 struct CUstream_st;
 
 namespace winnow::triton {
@@ -39,6 +40,7 @@ class Copier {
  private:
   struct Stream {
     std::shared_ptr<CUstream_st> handle;
+    std::shared_ptr<CUmemPoolHandle_st> pool;
     bool has_copies = false;
   };
 

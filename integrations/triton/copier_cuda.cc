@@ -16,6 +16,19 @@ void check_cuda(cudaError_t status, const std::string& doing) {
                                                                : ErrorCode::kInternal);
 }
 
+// The default pool gives its memory back at every wait, so each batch would map it anew.
+std::shared_ptr<CUmemPoolHandle_st> make_pool(int gpu) {
+  const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
+                                    .location = {cudaMemLocationTypeDevice, gpu}};
+  cudaMemPool_t created = nullptr;
+  check_cuda(cudaMemPoolCreate(&created, &properties), "making a memory pool");
+  std::shared_ptr<CUmemPoolHandle_st> pool(created, cudaMemPoolDestroy);
+  uint64_t keep_everything = UINT64_MAX;
+  check_cuda(cudaMemPoolSetAttribute(created, cudaMemPoolAttrReleaseThreshold, &keep_everything),
+             "making a memory pool");
+  return pool;
+}
+
 }  // namespace
 
 CUstream_st* Copier::stream(int gpu) {
@@ -49,7 +62,9 @@ void Copier::finish() {
 std::shared_ptr<std::byte> Copier::allocate(int gpu, size_t bytes) {
   void* memory = nullptr;
   cudaStream_t ordered_on = stream(gpu);
-  check_cuda(cudaMallocAsync(&memory, bytes, ordered_on), "allocating");
+  std::shared_ptr<CUmemPoolHandle_st>& pool = streams_[gpu].pool;
+  if (!pool) pool = make_pool(gpu);
+  check_cuda(cudaMallocFromPoolAsync(&memory, bytes, pool.get(), ordered_on), "allocating");
   return {static_cast<std::byte*>(memory),
           [ordered_on](std::byte* done) { cudaFreeAsync(done, ordered_on); }};
 }

@@ -44,6 +44,21 @@ def check_command(prefix, folder):
         run(ROOT / "tests/support/with_gpu.sh", BIN, *command, "--device", "cuda", cwd=folder)
 
 
+def check_licenses(bundle, *compiled_in):
+    """Each package in the list has a text, and the list has winnow's main dependencies."""
+    lines = (bundle / "licenses/README").read_text().splitlines()[2:]
+    texts = {
+        package: b"".join(
+            path.read_bytes() for path in bundle.glob(f"licenses/{package}/**/*") if path.is_file()
+        )
+        for package in (line.partition(":")[0] for line in lines)
+    }
+    assert [package for package, text in texts.items() if len(text) < 500] == []
+    assert {"libprotobuf", "libabseil", "fmt", "libhwy", "cli11", *compiled_in} <= set(texts)
+    assert b"Apache License" in texts["libonnx"]
+    assert not HAS_CUDA or b"NVIDIA" in texts["libcudart"]
+
+
 def write_project(folder, lists):
     folder.mkdir(exist_ok=True)
     (folder / "main.cc").write_text(snippets("install.md", "cpp")[0])
@@ -72,4 +87,6 @@ def check_python(venv, folder):
     if "WINNOW_IMAGES:BOOL=ON" in (BIN.parent / "CMakeCache.txt").read_text():
         case = node_cases() / "test_image_decoder_decode_png_rgb"
         run(venv / "bin/winnow", "test", case, cwd=folder)
-    assert next(venv.glob("lib/*/site-packages/winnow/py.typed")).exists()
+    (package,) = venv.glob("lib/*/site-packages/winnow")
+    assert (package / "py.typed").exists() and (package / "torch/__init__.py").exists()
+    check_licenses(package / "lib/winnow", "nanobind", "robin_map", "dlpack")

@@ -10,6 +10,7 @@ from documented import KEPT, snippets, write_tail
 from package_checks import (
     TOOLS,
     check_command,
+    check_licenses,
     check_python,
     check_self_contained,
     cmake,
@@ -47,6 +48,10 @@ def build_c_program(prefix, folder, *flags):
 
 def test_the_command_runs(prefix, tmp_path):
     check_command(prefix, tmp_path)
+
+
+def test_the_bundled_libraries_come_with_their_licences(prefix):
+    check_licenses(prefix / "lib/winnow")
 
 
 def test_find_package(prefix, tmp_path):
@@ -103,8 +108,8 @@ def test_only_the_public_api_is_exported(prefix):
 
 def test_a_host_can_link_its_own_onnx_and_protobuf(prefix, tmp_path):
     """Two copies that saw each other would abort, on registering the same protos twice."""
-    libraries = DEPENDENCIES / "lib"
-    flags = [f"-L{libraries} -Wl,--no-as-needed,-rpath,{libraries} -lonnx -lonnx_proto -lprotobuf"]
+    folders = [f"-L{root}/lib -Wl,-rpath,{root}/lib" for root in (DEPENDENCIES, BUILD)]
+    flags = [*folders, "-Wl,--no-as-needed -lonnx -lprotobuf"]
     write_tail(tmp_path)
     assert run(build_c_program(prefix, tmp_path, *flags), cwd=tmp_path).stdout == KEPT
 

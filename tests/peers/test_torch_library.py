@@ -114,6 +114,12 @@ def test_a_module_takes_tensors_by_position_or_name(from_session):
             module(*inputs)
 
 
+def test_a_module_keeps_to_its_own_limits():
+    module = wt.Module(parse_model(PICK), host_memory=4096)
+    with pytest.raises(winnow.LimitExceeded, match="limit of 4096"):
+        module(torch.ones(3, 4), INDEX.repeat(100))
+
+
 def test_a_module_refuses_what_is_no_tensor():
     with pytest.raises(winnow.InvalidModel, match="'x' is no tensor"):
         wt.Module(parse_model("g (string[1] x) => (string[1] y) { y = Identity(x) }"))

@@ -99,6 +99,25 @@ def test_a_small_result_does_not_keep_its_upper_bound():
     assert simulated.blocks[wt.nonzero(x).data_ptr()].shape == (30 * 2 * 8,)
 
 
+def test_calls_in_flight_share_their_scratch():
+    source, index = torch.ones(3, 1 << 16, dtype=torch.float64), torch.tensor([0, 1])
+    arguments = source.T.contiguous().to("cuda"), 1, index.to("cuda"), source[:2].T.to("cuda")
+    sums = [wt.index_add(*arguments) for _ in range(2)]
+    pool = wt.runtime().memory().device
+    assert pool.used_bytes < 1 << 20 <= pool.peak_bytes
+    for each in sums:
+        assert_same(each, torch.index_add(source.T, 1, index, source[:2].T).contiguous())
+
+
+def test_cumsum_widens_halves_under_autocast_as_pytorchs_does():
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        sums = wt.cumsum(X.half().to("cuda"), 0)
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    assert_same(sums, X.cumsum(0))
+
+
 def test_calls_chain_on_the_current_stream_of_the_tensors_gpu():
     for gpu in 0, 1:
         sums = wt.cumsum(wt.topk(X.to(f"cuda:{gpu}"), 3).values, 0)
@@ -138,7 +157,7 @@ def test_a_bad_index_in_a_replayed_graph_is_raised(stream, caplog):
 
 @pytest.mark.parametrize("from_session", [False, True])
 def test_a_module_runs_where_its_inputs_are(from_session):
-    module = wt.Module(winnow.InferenceSession(PICK, "cuda") if from_session else PICK)
+    module = wt.Module(winnow.InferenceSession(PICK, "cuda") if from_session else PICK, "cuda")
     x = X.to("cuda")
     for index in INDEX, INDEX.to("cuda"):
         assert_same(module(x, index), X[INDEX])

@@ -54,6 +54,7 @@ _op = define(
     save=_save,
     backward=_backward,
 )
+torch.library.register_autocast(_op, "cuda", torch.float32)  # As torch.cumsum is.
 
 
 def cumsum(

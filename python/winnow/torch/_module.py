@@ -1,6 +1,7 @@
 """A whole model as a torch.nn.Module."""
 
 import itertools
+import os
 import weakref
 import zlib
 from typing import Any, Self, Unpack
@@ -14,7 +15,7 @@ from .._options import ModelSource, SessionOptions
 from .._ports import Port
 from .._session import InferenceSession
 from ._library import define, unknown_length
-from ._sessions import CPU, DTYPES, bind, open_session
+from ._sessions import DTYPES, bind, open_session
 
 _serial_numbers = itertools.count()
 
@@ -22,12 +23,16 @@ _serial_numbers = itertools.count()
 class _Model:
     """A model's sessions, by GPU. An op can only be given its `key`."""
 
-    def __init__(self, source: ModelSource | InferenceSession, options: SessionOptions) -> None:
+    def __init__(
+        self, source: ModelSource | InferenceSession, gpu: int, options: SessionOptions
+    ) -> None:
         if isinstance(source, InferenceSession) and options:
             raise InvalidType("a session has its options already")
+        if isinstance(source, str | os.PathLike):
+            source = os.path.join(os.getcwd(), source)  # Another device may load it much later.
         self._source, self._options = source, options
         self._sessions: dict[int, _native.TensorSession] = {}
-        first = self._open(CPU)._session
+        first = self._open(gpu)._session
         self.inputs = [port for each in first.inputs() if not (port := Port(*each)).is_initializer]
         self.outputs = [Port(*each) for each in first.outputs()]
         for port in (*self.inputs, *self.outputs):
@@ -91,13 +96,17 @@ class Module(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Calls an ONNX model or an InferenceSession with tensors, by position or by name.
 
     It gives a tensor, or a tuple of several, on the GPU if any input is. They have no gradient.
+    The model is loaded on `device` at once, and on any other when inputs first come from there.
     """
 
     def __init__(
-        self, model: ModelSource | InferenceSession, **options: Unpack[SessionOptions]
+        self,
+        model: ModelSource | InferenceSession,
+        device: torch.device | str = "cpu",
+        **options: Unpack[SessionOptions],
     ) -> None:
         super().__init__()
-        self._model = _Model(model, options)
+        self._model = _Model(model, torch.empty(0, device=device).get_device(), options)
         self._key = self._model.key
         self.input_names = tuple(port.name for port in self._model.inputs)
         self.output_names = tuple(port.name for port in self._model.outputs)

@@ -75,8 +75,10 @@ def bind(session: InferenceSession, *, can_fail: bool, strict: bool) -> _native.
 
 
 def open_session(model: ModelSource, gpu: int, **options: Any) -> InferenceSession:
-    shared: dict[str, Any] = {"runtime": runtime()}
-    return InferenceSession(model, str(_device(gpu)), **shared | options)
+    """On the shared runtime, unless that would override one of the options."""
+    if not options.keys() & {"runtime", "threads", "host_memory", "device_memory"}:
+        options["runtime"] = runtime()
+    return InferenceSession(model, str(_device(gpu)), **options)
 
 
 def cached_session(
