@@ -1,11 +1,10 @@
-# PyTorch and the other peers, for the benchmarks and the opt-in tests on pretrained models.
-# Keep it in a prefix of its own: micromamba create -p .deps/peers -f environment-peers.yml
+# PyTorch and the other peers, for tests/peers, the benchmarks and the tests on pretrained models.
+# `make test` installs it in .deps/peers.
 name: winnow-peers
 channels:
   - conda-forge
 dependencies:
   - python=3.11
-  - onnx=1.22
   - onnxruntime=1.26=*cpu*
   - pytorch=*=cpu_generic*
   - torchvision
@@ -14,3 +13,7 @@ dependencies:
   - timm
   - pillow
   - pytest
+  - ml_dtypes
+  - pip
+  - pip:
+      - onnx==1.24.0  # conda-forge's shares a protobuf with the build tree's ONNX, and they clash.

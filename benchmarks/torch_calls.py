@@ -1,7 +1,8 @@
 """The host time of a warm call of winnow.torch, beside an op that only allocates its outputs.
 
 Both are registered in one way. On the CPU the time includes the work on a few elements. For
---device cuda, preload libwinnow_hollow_cuda.so, which makes CUDA's own calls return at once.
+--device cuda:0, preload libwinnow_hollow_cuda.so, which makes CUDA's own calls return at once.
+Without a card, tests/peers/torch_calls_on_gpusim.py runs it.
 """
 
 import argparse
@@ -65,12 +66,12 @@ def best_seconds(works: list[Callable[[], object]], rounds: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "cuda:0"], default="cpu")
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    on_gpu, rows = options.device == "cuda", []
+    on_gpu, rows = options.device != "cpu", []
     for name, (arguments, further) in calls(options.device).items():
         if on_gpu and name in WAIT:
             continue

@@ -103,7 +103,7 @@ class CudaQueue final : public Queue {
     DeviceMemory constants = resident.constants;
     if (uploads_constants && (returned || capturing_))
       constants = allocate_own(schedule.constant_bytes);
-    const Addresses addresses = 
+    const Addresses addresses =
         addresses_of(schedule, borrowed ? borrowed.get() : arena_.memory.get(), constants.get(),
                      submission.bindings);
 
@@ -142,7 +142,8 @@ class CudaQueue final : public Queue {
       for (const Launch& launch :
            restore_launches(logs, Restore::kAlways, {Segment::kStateBuffer})) {
         is_settled_ = false;
-        launcher_.launch(launch, addresses_of(*last_, arena_.memory.get(), nullptr, bindings), active_);
+        launcher_.launch(launch, addresses_of(*last_, arena_.memory.get(), nullptr, bindings),
+                         active_);
       }
     });
     if (is_settled_) return;
@@ -257,8 +258,8 @@ class CudaQueue final : public Queue {
     return true;
   }
 
-  // An arena that is freed in the order of the caller's stream, or null. A host that is far ahead of
-  // its stream has many queues in flight, which would otherwise hold one each.
+  // An arena that is freed in the order of the caller's stream, or null. A host that is far ahead
+  // of its stream has many queues in flight, which would otherwise hold one each.
   DeviceMemory borrow_arena(const Schedule& schedule) {
     if (!on_callers_stream() || capturing_ || schedule.arena_bytes < kMinBorrowedBytes ||
         schedule.launch_count > kMaxBorrowingLaunches || !schedule.undo_logs.empty())

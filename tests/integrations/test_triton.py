@@ -94,7 +94,9 @@ def start(backends, name, *options, prefix=()):
     repository = backends.with_name(name)
     repository.mkdir()
     with serving(backends, repository, *options, prefix=prefix) as address:
-        yield Server(address, repository)
+        server = Server(address, repository)
+        with server.client:  # Triton does not stop while a connection is open.
+            yield server
 
 
 @pytest.fixture(scope="module")

@@ -54,7 +54,7 @@ def assert_same(on_gpu, on_cpu):
 
 def reversed_strides(tensor):
     order = list(range(tensor.ndim))[::-1]
-    return tensor.permute(order).contiguous().to("cuda").permute(order)
+    return tensor.permute(order).contiguous().to("cuda:0").permute(order)
 
 
 @pytest.fixture(autouse=True)
@@ -67,14 +67,14 @@ def stream():
 @pytest.mark.parametrize("name", NEVER_WAIT | WAIT)
 def test_the_gpu_gives_the_cpus_bits_in_pytorchs_memory(name):
     function, *inputs = (NEVER_WAIT | WAIT)[name]
-    for upload in lambda tensor: tensor.to("cuda"), reversed_strides:
+    for upload in lambda tensor: tensor.to("cuda:0"), reversed_strides:
         assert_same(function(*map(upload, inputs)), function(*inputs))
 
 
 @pytest.mark.parametrize("name", NEVER_WAIT)
 def test_a_graph_captures_it_cold_and_replays_it_on_new_inputs(name, stream):
     function, *inputs = NEVER_WAIT[name]
-    on_gpu, graph = [tensor.to("cuda") for tensor in inputs], Graph()
+    on_gpu, graph = [tensor.to("cuda:0") for tensor in inputs], Graph()
     with graph.capture(stream):
         outputs = function(*on_gpu)
     for _ in range(2):
@@ -87,7 +87,7 @@ def test_a_graph_captures_it_cold_and_replays_it_on_new_inputs(name, stream):
 
 
 def test_a_graph_refuses_a_size_that_depends_on_the_data(stream):
-    x, graph = X.to("cuda"), Graph()
+    x, graph = X.to("cuda:0"), Graph()
     with graph.capture(stream), pytest.raises(winnow.InvalidArgument, match="cannot capture"):
         wt.nonzero(x)
     graph.destroy()
@@ -95,13 +95,13 @@ def test_a_graph_refuses_a_size_that_depends_on_the_data(stream):
 
 
 def test_a_small_result_does_not_keep_its_upper_bound():
-    x = torch.eye(30).to("cuda")
+    x = torch.eye(30).to("cuda:0")
     assert simulated.blocks[wt.nonzero(x).data_ptr()].shape == (30 * 2 * 8,)
 
 
 def test_calls_in_flight_share_their_scratch():
     source, index = torch.ones(3, 1 << 16, dtype=torch.float64), torch.tensor([0, 1])
-    arguments = source.T.contiguous().to("cuda"), 1, index.to("cuda"), source[:2].T.to("cuda")
+    arguments = source.T.contiguous().to("cuda:0"), 1, index.to("cuda:0"), source[:2].T.to("cuda:0")
     sums = [wt.index_add(*arguments) for _ in range(2)]
     pool = wt.runtime().memory().device
     assert pool.used_bytes < 1 << 20 <= pool.peak_bytes
@@ -112,7 +112,7 @@ def test_calls_in_flight_share_their_scratch():
 def test_cumsum_widens_halves_under_autocast_as_pytorchs_does():
     torch.set_autocast_enabled("cuda", True)
     try:
-        sums = wt.cumsum(X.half().to("cuda"), 0)
+        sums = wt.cumsum(X.half().to("cuda:0"), 0)
     finally:
         torch.set_autocast_enabled("cuda", False)
     assert_same(sums, X.cumsum(0))
@@ -126,23 +126,23 @@ def test_calls_chain_on_the_current_stream_of_the_tensors_gpu():
     with pytest.raises(winnow.InvalidArgument, match="on GPU 1, but the call runs on GPU 0"):
         wt.nms(BOXES.to("cuda:0"), SCORES.to("cuda:1"), 0.5)
     with pytest.raises(winnow.InvalidArgument, match="on GPU 0, but the call runs on the CPU"):
-        wt.nms(BOXES, SCORES.to("cuda"), 0.5)
+        wt.nms(BOXES, SCORES.to("cuda:0"), 0.5)
 
 
 @pytest.mark.parametrize("bad", [6, -1])
-@pytest.mark.parametrize("later_call", [wt.synchronize, lambda: wt.topk(X.to("cuda"), 1)])
+@pytest.mark.parametrize("later_call", [wt.synchronize, lambda: wt.topk(X.to("cuda:0"), 1)])
 def test_a_bad_index_is_raised_once_by_a_later_call(bad, later_call):
-    x, index = X.to("cuda"), torch.tensor([0, 1, bad, 3, 4, 5]).to("cuda")
+    x, index = X.to("cuda:0"), torch.tensor([0, 1, bad, 3, 4, 5]).to("cuda:0")
     wt.index_add(x, 1, index, x)
     with pytest.raises(winnow.InvalidArgument, match=f"earlier call.*index {bad} ") as raised:
         later_call()
     assert raised.value.value == bad
-    assert_same(wt.index_add(x, 1, INDEX.to("cuda"), x), torch.index_add(X, 1, INDEX, X))
+    assert_same(wt.index_add(x, 1, INDEX.to("cuda:0"), x), torch.index_add(X, 1, INDEX, X))
     wt.synchronize()
 
 
 def test_a_bad_index_in_a_replayed_graph_is_raised(stream, caplog):
-    x, index, graph = X.to("cuda"), INDEX.to("cuda"), Graph()
+    x, index, graph = X.to("cuda:0"), INDEX.to("cuda:0"), Graph()
     with graph.capture(stream):
         sums = wt.index_add(x, 1, index, x)
     for given in INDEX + 5, INDEX:
@@ -157,11 +157,11 @@ def test_a_bad_index_in_a_replayed_graph_is_raised(stream, caplog):
 
 @pytest.mark.parametrize("from_session", [False, True])
 def test_a_module_runs_where_its_inputs_are(from_session):
-    module = wt.Module(winnow.InferenceSession(PICK, "cuda") if from_session else PICK, "cuda")
-    x = X.to("cuda")
-    for index in INDEX, INDEX.to("cuda"):
+    module = wt.Module(winnow.InferenceSession(PICK, "cuda") if from_session else PICK, "cuda:0")
+    x = X.to("cuda:0")
+    for index in INDEX, INDEX.to("cuda:0"):
         assert_same(module(x, index), X[INDEX])
     assert_close(module(X, INDEX), X[INDEX])
-    module(x, (INDEX + 1).to("cuda"))
+    module(x, (INDEX + 1).to("cuda:0"))
     with pytest.raises(winnow.InvalidArgument, match="index 5"):
         wt.synchronize()

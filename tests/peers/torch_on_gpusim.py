@@ -5,6 +5,7 @@ stream, and runs its own CUDA ops on the host.
 """
 
 import ctypes
+import itertools
 import math
 
 import numpy as np
@@ -18,6 +19,7 @@ ANY_DIRECTION = 4
 
 streams = {}  # The current one of each GPU. A test may put another here.
 blocks = {}  # By address. None is freed, since cudaFree would wait for every stream.
+recycled = None  # For timing: a dict here makes `empty` hand out a few tensors in turn.
 
 
 def current_stream(gpu=0):
@@ -41,7 +43,15 @@ def empty_strided(size, stride, dtype=None, layout=None, device=None, pin_memory
 
 
 def empty(size, memory_format=None, **options):
-    return empty_strided(size, torch.empty(size, device="meta").stride(), **options)
+    def fresh():
+        return empty_strided(size, torch.empty(size, device="meta").stride(), **options)
+
+    if recycled is None:
+        return fresh()
+    key = (*size, options.get("dtype"))
+    if key not in recycled:
+        recycled[key] = itertools.cycle([fresh(), fresh()])
+    return next(recycled[key])
 
 
 def move(to, source, like):
@@ -84,7 +94,8 @@ def as_on_cpu(op):
     return lambda *arguments: op.redispatch(keys, *arguments)
 
 
-# A tensor's device needs a guard, so CUDA gets the CPU's, which does nothing.
+# A tensor's device needs a guard, so CUDA gets the CPU's, which does nothing. That takes
+# "cuda" with no index for the CPU.
 c10 = ctypes.CDLL("libc10.so")
 guards = (ctypes.c_void_p * 2).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
 guards[1] = guards[0]
