@@ -34,6 +34,7 @@ class KeyMaker {
   KeyMaker(DType type, bool largest) : order_(order_key<Key>(type, largest)) {}
 
   static int64_t lanes() { return hn::Lanes(Tag()); }
+  const OrderKey<Key>& order() const { return order_; }
 
   HWY_INLINE Keys load(const Bits* from) const { return keys_of(hn::LoadU(Narrow(), from)); }
 

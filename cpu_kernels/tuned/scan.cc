@@ -55,27 +55,31 @@ class CumSum {
  private:
   using Sum = Wide<T>;
 
-  // Gives the total of a block, which starts `first` steps along its row. Wider vectors would gain
-  // little, since shifts across their halves are slow, and would add in another order.
+  // Gives the total of a block, which starts `first` steps along its row.
   template <bool kStores>
   HWY_INLINE Sum sum_block(int64_t row, int64_t first, Sum carry) const {
-    const hn::Full128<Sum> d;
-    constexpr int kLanes = hn::MaxLanes(d);
-    const bool exclusive = exclusive_, reverse = reverse_;
-    const int64_t direction = reverse ? -1 : 1;
-    const int64_t start = row * length_ + (reverse ? length_ - 1 - first : first);
-    const T* x = x_;
-    T* y = y_;
+    const int64_t at = row * length_ + (reverse_ ? length_ - 1 - first : first);
+    const int64_t count = std::min(length_ - first, kBlockLength);
+    // The usual kind gets a loop of its own, with no branch.
+    if (kStores && !exclusive_ && !reverse_)
+      return sum_run<kStores>(x_ + at, y_ + at, count, carry, false, false);
+    return sum_run<kStores>(x_ + at, y_ + at, count, carry, exclusive_, reverse_);
+  }
 
+  // Wider vectors would gain little, since shifts across their halves are slow, and would add in
+  // another order.
+  template <bool kStores>
+  HWY_INLINE static Sum sum_run(const T* x, T* y, int64_t count, Sum carry, bool exclusive,
+                                bool reverse) {
+    const hn::Full128<Sum> d;
+    constexpr int kLanes = hn::MaxLanes(d), kVectorsAtOnce = 4;
+    const int64_t direction = reverse ? -1 : 1;
     const auto nothing = hn::Set(d, empty_sum<Sum>());
     const auto carries = hn::Set(d, carry);
     auto totals = nothing;
-    int64_t left = std::min(length_ - first, kBlockLength);
-    int64_t at = start;
-    for (; left >= kLanes; left -= kLanes, at += direction * kLanes) {
+    int64_t at = 0;
+    const auto sum_vector = [&]() HWY_ATTR {
       const int64_t lowest = reverse ? at - (kLanes - 1) : at;
-      prefetch(x + lowest, direction * kPrefetchDistance);
-      if constexpr (kStores) prefetch(y + lowest, direction * kPrefetchDistance);
       auto sums = load_wide(d, x + lowest);
       if (reverse) sums = hn::Reverse(d, sums);
       sums = hn::Add(sums, hn::CombineShiftRightLanes<kLanes - 1>(d, sums, nothing));
@@ -87,9 +91,17 @@ class CumSum {
         sums = hn::Add(before, sums);
         store_narrow(reverse ? hn::Reverse(d, sums) : sums, d, y + lowest);
       }
+      at += direction * kLanes;
+    };
+    for (; count >= kVectorsAtOnce * kLanes; count -= kVectorsAtOnce * kLanes) {
+      prefetch(x + at, direction * kPrefetchDistance);
+      if constexpr (kStores) prefetch(y + at, direction * kPrefetchDistance);
+      HWY_UNROLL(4)
+      for (int i = 0; i < kVectorsAtOnce; ++i) sum_vector();
     }
+    for (; count >= kLanes; count -= kLanes) sum_vector();
     Sum total = hn::GetLane(totals);
-    for (; left > 0; --left, at += direction) {
+    for (; count > 0; --count, at += direction) {
       const Sum before = std::exchange(total, total + Sum(x[at]));
       if constexpr (kStores) y[at] = T(carry + (exclusive ? before : total));
     }

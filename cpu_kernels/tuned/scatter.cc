@@ -14,8 +14,10 @@ namespace {
 
 using Batch = std::array<int64_t, RowFinder::kBatch>;
 
-// Each owner reads every item's row number, which only rows this wide repay.
+// Each owner reads every item's row number, and then its own updates with gaps between them. That
+// pays only where the owners times a row's bytes come to this much.
 constexpr int64_t kMinOwnedRowBytes = 32;
+constexpr int64_t kMinOwnersTimesBytes = 2048;
 
 void scatter_items(const RowFinder& finder, const ScatterTarget& target, int64_t begin,
                    int64_t end) {
@@ -88,7 +90,7 @@ void scatter_tuned(const ScatterPlan& plan, const Tensor& indices, const Tensor&
 
   const int64_t items = rows.items.value(), per_slab = rows.items_per_slab.value();
   const int64_t owners = std::min<int64_t>(context.threads().size(), items / grain_for(row_bytes));
-  if (owners > 1 && row_bytes >= kMinOwnedRowBytes)
+  if (owners > 1 && row_bytes >= kMinOwnedRowBytes && owners * row_bytes >= kMinOwnersTimesBytes)
     return scatter_by_owners(finder, target, items, owners, context);
   context.threads().parallel_for(rows.slabs.value(),
                                  grain_for(per_slab * (row_bytes + sizeof(int64_t))),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "cpu_kernels/tuned/grain.h"
 #include "cpu_kernels/tuned/prefetch.h"
@@ -14,6 +15,7 @@
 #include <hwy/foreach_target.h>
 // After foreach_target.h.
 #include "cpu_kernels/tuned/entries-inl.h"
+#include "cpu_kernels/tuned/screen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE {
@@ -38,66 +40,82 @@ class Selector {
   Selector(const Maker& maker, int64_t k, int64_t length, CpuContext& context)
       : maker_(maker),
         k_(k),
-        capacity_(k + std::max<int64_t>(k, kMinSpare)),
-        storage_(context, std::min(capacity_, length) + kUnroll * Maker::kMaxLanes),
+        storage_(context,
+                 std::min(capacity_for(k), length) + Screen<Bits>::kMaxBlock + Maker::kMaxLanes),
         queue_(storage_.data()) {}
 
   // The best of elements [begin, end) of a row, in no order.
   std::span<Entry> select(const Bits* row, int64_t stride, int64_t begin, int64_t end) {
+    row_ = row;
+    stride_ = stride;
     size_ = 0;
-    is_bounded_ = false;
-    if (stride == 1) {
-      offer(row + begin, begin, end - begin);
-    } else {
-      std::array<Bits, kGathered> gathered;
-      for (int64_t first = begin; first < end; first += kGathered) {
-        const int64_t count = std::min(end - first, kGathered);
-        HWY_UNROLL(8)
-        for (int64_t i = 0; i < count; ++i) gathered[i] = row[(first + i) * stride];
-        offer(gathered.data(), first, count);
-      }
+    if (stride == 1 && bound_by_sample(begin, end)) offer_range(begin, end);
+    if (size_ < k_) {
+      restart(k_);
+      offer_range(begin, end);
     }
     if (size_ > k_) thin_out();
     return {queue_, static_cast<size_t>(size_)};
   }
 
  private:
-  static constexpr int64_t kMinSpare = 32;
   static constexpr int64_t kGathered = 1024;
-  static constexpr int kUnroll = 4;
+
+  static int64_t capacity_for(int64_t kept) {
+    constexpr int64_t kMinSpare = 32;
+    return kept + std::max(kept, kMinSpare);
+  }
+
+  void restart(int64_t kept) {
+    kept_ = kept;
+    size_ = 0;
+    is_bounded_ = false;
+  }
+
+  // Guesses a bound that a few more than k elements beat, as Floyd and Rivest's selection does.
+  // False where the sample would cost more than it saves.
+  bool bound_by_sample(int64_t begin, int64_t end) {
+    const int64_t length = end - begin, lanes = Maker::lanes();
+    const int64_t expected = std::max<int64_t>(24, k_ / 32);  // Of the k best, in the sample.
+    const int64_t step = lanes * k_ / expected;
+    if (k_ < 4 * expected || length < 8 * k_ || length / step * lanes > 32 * k_) return false;
+    restart(expected + 3 * static_cast<int64_t>(std::sqrt(expected)));
+    for (int64_t at = begin; at + lanes <= end; at += step) {
+      enqueue(maker_.load(row_ + at), lanes, at);
+      if (size_ >= capacity_for(kept_)) thin_out();
+    }
+    thin_out();
+    kept_ = k_;
+    size_ = 0;
+    return true;
+  }
+
+  void offer_range(int64_t begin, int64_t end) {
+    if (stride_ == 1) return offer(row_ + begin, begin, end - begin);
+    std::array<Bits, kGathered> gathered;
+    const Bits* const row = row_;
+    const int64_t stride = stride_;
+    for (int64_t first = begin; first < end; first += kGathered) {
+      const int64_t count = std::min(end - first, kGathered);
+      HWY_UNROLL(8)
+      for (int64_t i = 0; i < count; ++i) gathered[i] = row[(first + i) * stride];
+      offer(gathered.data(), first, count);
+    }
+  }
 
   void offer(const Bits* x, int64_t first, int64_t count) {
     const Maker maker = maker_;
-    const int64_t lanes = Maker::lanes();
-    int64_t at = 0;
-    while (at + kUnroll * lanes <= count) {
-      if (is_bounded_) at = skip_losers(x, at, count);
-      const int64_t end = std::min(at + kUnroll * lanes, count - (lanes - 1));
-      for (; at < end; at += lanes) enqueue(maker.load(x + at), lanes, first + at);
-      if (size_ >= capacity_) thin_out();
+    const int64_t lanes = Maker::lanes(), block = Screen<Bits>::block();
+    const int64_t capacity = capacity_for(kept_);
+    for (int64_t at = 0; at < count;) {
+      // Nearly all of a long row's time goes here.
+      if (is_bounded_) at = screen_.skip_losers(x, at, count);
+      const int64_t end = std::min(at + block, count);
+      for (; at + lanes <= end; at += lanes) enqueue(maker.load(x + at), lanes, first + at);
+      if (at < end) enqueue(maker.load(x + at, end - at), end - at, first + at);
+      at = end;
+      if (size_ >= capacity) thin_out();
     }
-    for (; at < count; at += lanes) {
-      const int64_t used = std::min(count - at, lanes);
-      enqueue(maker.load(x + at, used), used, first + at);
-    }
-    if (size_ >= capacity_) thin_out();
-  }
-
-  // Nearly all of a long row's time goes here.
-  HWY_INLINE int64_t skip_losers(const Bits* x, int64_t at, int64_t count) const {
-    const typename Maker::Tag d;
-    const Maker maker = maker_;
-    const int64_t lanes = Maker::lanes();
-    const auto bound = hn::Set(d, bound_);
-    for (; at + kUnroll * lanes <= count; at += kUnroll * lanes) {
-      for (int ahead = 0; ahead < kUnroll * lanes * sizeof(Bits); ahead += kCacheLineBytes)
-        prefetch(x + at, kPrefetchDistance + ahead);
-      const auto least =
-          hn::Min(hn::Min(maker.load(x + at), maker.load(x + at + lanes)),
-                  hn::Min(maker.load(x + at + 2 * lanes), maker.load(x + at + 3 * lanes)));
-      if (!hn::AllFalse(d, hn::Lt(least, bound))) break;
-    }
-    return at;
   }
 
   HWY_INLINE void enqueue(typename Maker::Keys keys, int64_t used, int64_t first) {
@@ -109,20 +127,25 @@ class Selector {
   }
 
   void thin_out() {
-    move_least_to_front(std::span(queue_, size_), k_);
-    size_ = k_;
-    bound_ = queue_[k_ - 1] >> Maker::kKeyBits;
+    move_least_to_front(std::span(queue_, size_), kept_);
+    size_ = kept_;
+    const Entry worst = queue_[kept_ - 1];
+    bound_ = worst >> Maker::kKeyBits;
+    screen_ = {maker_.order(), row_[static_cast<typename Maker::Key>(worst) * stride_]};
     is_bounded_ = true;
   }
 
   Maker maker_;
   int64_t k_;
-  int64_t capacity_;
   Scratch<Entry> storage_;
   Entry* queue_;
+  const Bits* row_ = nullptr;
+  int64_t stride_ = 1;
+  int64_t kept_ = 0;  // By thin_out: k, or fewer for a sample.
   int64_t size_ = 0;
-  typename Maker::Key bound_ = 0;
   bool is_bounded_ = false;
+  typename Maker::Key bound_ = 0;
+  Screen<Bits> screen_;
 };
 
 template <typename Bits>

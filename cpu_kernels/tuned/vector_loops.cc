@@ -59,7 +59,6 @@ using Stored = std::conditional_t<
 
 template <typename T, class D>
 HWY_INLINE hn::Vec<D> load(D d, const void* elements, int64_t at) {
-  prefetch(static_cast<const T*>(elements) + at);
   const auto stored =
       hn::LoadU(hn::Rebind<Stored<T>, D>(), static_cast<const Stored<T>*>(elements) + at);
   if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
@@ -77,13 +76,19 @@ HWY_INLINE void store(D d, hn::Vec<D> values, void* elements, int64_t at) {
         hn::BitCast(d, hn::Set(bits, hwy::LimitsMax<hn::TFromD<decltype(bits)> >()));
     values = hn::IfThenElse(hn::IsNaN(values), the_nan, values);
   }
-  prefetch(static_cast<T*>(elements) + at);
   const hn::Rebind<Stored<T>, D> narrow;
   if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
     hn::StoreU(values, narrow, static_cast<Stored<T>*>(elements) + at);
   } else {
     hn::StoreU(hn::DemoteTo(narrow, values), narrow, static_cast<Stored<T>*>(elements) + at);
   }
+}
+
+template <typename T>
+HWY_INLINE void prefetch_lines(const void* elements, int64_t at, int64_t count) {
+  HWY_UNROLL(8)
+  for (int64_t ahead = 0; ahead < count * sizeof(T); ahead += kCacheLineBytes)
+    prefetch(static_cast<const T*>(elements) + at, kPrefetchDistance + ahead);
 }
 
 struct ElementSizes {
@@ -119,7 +124,13 @@ class VectorLoop {
     const VectorLoop loop{params, operands[0], operands[F::kArity > 1], operands[F::kArity - 1]};
     const int64_t step = kCompares<F> ? hn::Lanes(Full<int8_t>()) : hn::Lanes(Full<Lane>());
     int64_t at = 0;
-    for (; at + step <= count; at += step) loop.compute(result, at);
+    for (; at + step <= count; at += step) {
+      prefetch_lines<typename F::A>(loop.a, at, step);
+      if constexpr (F::kArity > 1) prefetch_lines<typename F::B>(loop.b, at, step);
+      if constexpr (F::kArity > 2) prefetch_lines<typename F::C>(loop.c, at, step);
+      prefetch_lines<typename F::Out>(result, at, step);
+      loop.compute(result, at);
+    }
     if (at < count) finish_padded(run, params, operands, result, at, count - at, step, kSizes);
   }
 
