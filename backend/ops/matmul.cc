@@ -24,23 +24,34 @@ struct Gemm {
   bool has_bias;
 };
 
+// For an A whose last two axes are stored the other way round. Its matrices cannot be taken as one.
+auto plan_transposed(const Shape& a, const Shape& b) {
+  const Shape leading(a.begin(), a.end() - 2);
+  auto product = plan_matmul({a.back().value(), a[a.size() - 2]}, b);
+  auto& [plan, result] = product;
+  plan.a_transposed = true;
+  if (const int64_t count = element_count(to_extents(leading)); count != 1)
+    plan.batch = {{.length = count, .a_stride = 1, .b_stride = 0}};
+  result.insert(result.begin(), leading.begin(), leading.end());
+  return product;
+}
+
 Gemm plan_gemm(const OpCall& call) {
+  constexpr int kFirstOpsetOfAnyRank = 29;
   const Node& node = call.node();
-  Shape a = call.shape(0);
+  const Shape a = call.shape(0);
   Shape b = call.shape(1);
-  if (a.size() != 2 || b.size() != 2)
+  if (b.size() != 2 || (node.opset < kFirstOpsetOfAnyRank ? a.size() != 2 : a.empty()))
     throw invalid("A and B must be matrices, but have shapes {} and {}", to_string(a),
                   to_string(b));
-  if (node.flag("transA")) a = {a[1].value(), a[0]};
   if (node.flag("transB")) b = {b[1], b[0]};
-  auto [plan, result] = plan_matmul(a, b);
-  plan.a_transposed = node.flag("transA");
+  auto [plan, result] =
+      node.flag("transA") && a.size() > 1 ? plan_transposed(a, b) : plan_matmul(a, b);
   plan.b_transposed = node.flag("transB");
 
   if (call.has_input(kBias)) {
     const Shape bias = call.shape(kBias);
-    const Shape both = broadcast(bias, result);
-    if (both.size() != 2 || both[0] != result[0] || both[1] != result[1])
+    if (!std::ranges::equal(broadcast(bias, result), result))
       throw invalid("C of shape {} does not broadcast to {}", to_string(bias), to_string(result));
   }
   const float beta = node.real("beta");
@@ -201,7 +212,6 @@ void register_matmul(OpTable& table) {
              .cost = Cost::kHeavy,
              .rows = rows::matmul});
   table.add({.op = "Gemm",
-             .last_opset = 28,  // Then A may have any rank, which its function body serves.
              .cpu = gemm_cpu,
              .cuda = on_cuda(gemm_cuda),
              .cuda_takes = is_usual_float,

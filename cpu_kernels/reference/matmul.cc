@@ -102,18 +102,27 @@ void matmul(const MatMulPlan& plan, const Tensor& a, const Tensor& b, Tensor& y,
 void scale_and_add_bias(Tensor& y, float alpha, const Tensor& bias, float beta) {
   const bool has_bias = bias.type() != DType::kUndefined;
   if (y.size() == 0 || (!has_bias && alpha == 1)) return;
-  const int64_t rows = y.extents()[0];
-  const int64_t columns = y.extents()[1];
+  const int64_t columns = y.extents().back();
   const int64_t bias_columns = bias.rank() > 0 ? bias.extents().back() : 1;
   const int64_t column_step = bias_columns > 1 ? 1 : 0;
-  const int64_t row_step = bias.size() > bias_columns ? bias_columns : 0;
+  const auto bias_row = [&](int64_t row) {
+    int64_t offset = 0, stride = bias_columns;
+    for (int back = 2; back <= bias.rank(); ++back) {
+      const int64_t length = y.extents().end()[-back], own = bias.extents().end()[-back];
+      if (own > 1) offset += row % length * stride;
+      row /= length;
+      stride *= own;
+    }
+    return offset;
+  };
   dispatch(WideTypes{}, y.type(), [&]<typename T>() {
     const auto addends = values_if_any<T>(bias);
     T* result = y.mutable_values<T>().data();
-    for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t row = 0; row < y.size() / columns; ++row) {
+      const int64_t first = bias_row(row);
       for (int64_t column = 0; column < columns; ++column, ++result) {
         *result *= T(alpha);
-        if (has_bias) *result += T(beta) * addends[row * row_step + column * column_step];
+        if (has_bias) *result += T(beta) * addends[first + column * column_step];
       }
     }
   });

@@ -145,6 +145,27 @@ void mean_variance_normalization(const Node& node, Builder& add) {
   add.define(node.outputs[0], "CastLike", {binary(add, "Div", x, spread), node.inputs[0]});
 }
 
+// ONNX's body needs the input's rank for any axis but the last, so this moves the axis there.
+void pack_along_inner_axis(const Node& node, Builder& add) {
+  const ValueId x = node.inputs[0];
+  const int64_t axis = node.integer("axis");
+  const ValueId before = lengths(add, x, 0, axis), after = lengths(add, x, axis + 1, kToTheEnd);
+  const auto product = [&](ValueId list) { return add.add("ReduceProd", DType::kInt64, {list}); };
+  const auto swapped = [&](ValueId lines) {
+    return add.add("Transpose", add.element(lines), {lines}, {{"perm", Extents{0, 2, 1}}});
+  };
+  std::vector<ValueId> inputs = node.inputs;
+  inputs[0] = swapped(add.reshape(
+      x, add.concat({product(before), lengths(add, x, axis, axis + 1), product(after)})));
+  Node last = node;
+  set_attribute(last, {"axis", int64_t{-1}});
+  const DType type =
+      is_op(node, "Pack") ? dtype_from_code(node.integer("output_type")) : DType::kUint8;
+  const ValueId y = swapped(add.add(node.op, type, inputs, last.attributes));
+  add.define(node.outputs[0], "Reshape", {y, add.concat({before, lengths(add, y, 1, 2), after})},
+             {{"allowzero", int64_t{1}}});
+}
+
 }  // namespace
 
 bool expand_without_body(const Node& node, Builder& add) {
@@ -158,6 +179,8 @@ bool expand_without_body(const Node& node, Builder& add) {
     causal_conv(node, add);
   } else if (is_scatter_mean(node)) {
     expand_scatter_mean(node, add);
+  } else if ((is_op(node, "Pack") || is_op(node, "Unpack")) && node.integer("axis", -1) != -1) {
+    pack_along_inner_axis(node, add);
   } else if (is_op(node, "AffineGrid")) {
     affine_grid(node, add);
   } else {

@@ -150,3 +150,19 @@ def test_every_6_bit_float_is_read_cast_and_written(tmp_path, dtype):
     onnx.save(model, path)
     expected = [every.astype(np.float32)] * 2 + [inputs["x"].astype(dtype)]
     assert [y.tobytes() for y in run(path, inputs)] == [y.tobytes() for y in expected]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_gemm_of_any_rank(tmp_path, device):
+    rng = np.random.default_rng(0)
+    shapes = {"a": (2, 3, 4, 4), "v": (4,), "none": (0, 4, 4), "b": (4, 4), "c": (2, 1, 4, 1)}
+    inputs = {name: rng.integers(-4, 5, shape).astype("f4") for name, shape in shapes.items()}
+    nodes = [
+        f"Gemm<transA={flip}, transB={1 - flip}, alpha=0.5, beta=2.0>({operands})"
+        for flip in (0, 1)
+        for operands in ("a, b, c", "a, b, v", "v, b, v", "b, b", "none, b, v")
+    ]
+    model = model_of(tmp_path, nodes, inputs)
+    expected = ReferenceEvaluator(onnx.load(model)).run(None, inputs)
+    for node, ours, theirs in zip(nodes, run(model, inputs, device), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, err_msg=node, strict=True)

@@ -59,7 +59,7 @@ Axes product_axes(RowCall& call, Axes a, Axes b) {
 
 Axes matrix(RowCall& call, int input, std::string_view transposed) {
   Axes axes = call.axes(input);
-  if (call.node().flag(transposed)) std::ranges::reverse(axes);
+  if (call.node().flag(transposed) && axes.size() > 1) std::swap(axes.end()[-2], axes.back());
   return axes;
 }
 

@@ -268,6 +268,26 @@ TEST(TopK, TheCpuMatchesTheReferenceInEachOfItsRegimes) {
   }
 }
 
+// Rows of few values put each special one at the bound, and sorted rows mislead a sample.
+TEST(TopK, TheCpuScreensAndSamplesRowsOfEveryKind) {
+  for (const DType type : {DType::kUint8, DType::kInt16, DType::kBFloat16, DType::kFloat32,
+                           DType::kInt64, DType::kFloat64}) {
+    const Tensor sorted =
+        run(Target::kReference, topk(), {random_bits(type, {1, 2500}), list({2500})})[0];
+    for (const Tensor& x : {random_edges(type, {1, 2500}), random_bits(type, {1, 2500}), sorted}) {
+      for (const int64_t k : {20, 96, 300, 700, 1100}) {
+        for (const Op& op : {topk(), topk({}, "largest = 0")}) {
+          const Tensor expected = run(Target::kReference, op, {x, list({k})})[1];
+          on_each_instruction_set([&] {
+            EXPECT_TRUE(same(run(Target::kCpu, op, {x, list({k})})[1], expected))
+                << dtype_name(type) << " " << k << " " << op.attributes;
+          });
+        }
+      }
+    }
+  }
+}
+
 TEST(TopK, ReadsAVocabularyOnceInOneLaunch) {
   if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts bytes";
   for (const Tuning& tuning : {Tuning{}, Tuning{{"topk_busy_blocks", 1}}}) {
