@@ -3,6 +3,7 @@
 #include "cpu_kernels/tuned/elementwise.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/dispatch.h"
@@ -18,6 +19,9 @@ constexpr int64_t kBufferBytes = 4096;
 
 // A row at least this long is worth a call of its own.
 constexpr int64_t kLongRow = 128;
+
+// A row that repeats is tiled, where the buffer holds this many of it.
+constexpr int64_t kMinTiledRows = 4;
 
 // How one operand follows the result's axes, innermost first.
 class Walk {
@@ -42,10 +46,8 @@ class Walk {
   bool repeats_in_row() const { return axes_.front().stride == 0; }
   bool is_one_row() const { return axes_.size() == 1; }
 
-  // Whether every row is the same.
-  bool is_periodic() const { return axes_.size() == 2 && axes_.back().stride == 0; }
-
-  // Rows come in groups, in which each starts a fixed step after the last.
+  // Rows come in groups, in which each starts a fixed step after the last. Contiguous rows are all
+  // the same within a group.
   int64_t group_rows() const { return is_one_row() ? 1 : axes_[1].length; }
   int64_t row_step() const { return is_one_row() ? 0 : axes_[1].stride; }
 
@@ -133,6 +135,16 @@ class Reader {
     return elements;
   }
 
+  // For results within one uniform row: kMostLanes copies of its element.
+  const void* read_uniform(int64_t count) {
+    if (cursor_.row_offset != held_key_) {
+      held_key_ = cursor_.row_offset;
+      repeat_each(data_ + held_key_ * size_, size_, 1, kMostLanes, buffer_);
+    }
+    cursor_.advance(count);
+    return buffer_;
+  }
+
  private:
   const void* find(int64_t count) {
     const Walk& walk = *cursor_.walk;
@@ -140,7 +152,11 @@ class Reader {
     if (in_one_row && !walk.repeats_in_row())
       return data_ + (cursor_.row_offset + cursor_.column) * size_;
 
-    const int64_t key = in_one_row ? cursor_.row_offset : walk.is_periodic() ? cursor_.column : -1;
+    const bool in_one_group = cursor_.column + count <= cursor_.rows_left * walk.row_length();
+    const int64_t key = in_one_row ? cursor_.row_offset
+                        : in_one_group && !walk.repeats_in_row()
+                            ? cursor_.row_offset + cursor_.column
+                            : -1;
     if (key < 0 || key != held_key_ || count > held_count_) {
       spread(cursor_, data_, size_, count, buffer_);
       held_key_ = key;
@@ -158,24 +174,61 @@ class Reader {
 };
 
 struct Chunking {
-  int64_t length;  // The most results for one call of the loop.
-  int64_t row;     // No chunk crosses a multiple of this.
+  int64_t length;        // The most results for one call of the loop.
+  int64_t row;           // No chunk crosses a multiple of this.
+  unsigned uniform = 0;  // As a VectorLoop takes it.
 };
 
-Chunking choose_chunks(const std::vector<Walk>& walks, int64_t count, int widest) {
+Chunking choose_chunks(const std::vector<Walk>& walks, int64_t count, int widest,
+                       bool takes_uniform) {
+  const int64_t buffered = kBufferBytes / widest;
   Chunking chunks{count, count};
-  for (const Walk& walk : walks) {
-    if (walk.repeats_in_row() || walk.row_length() < kLongRow)
-      chunks.length = kBufferBytes / widest;
-    if (walk.row_length() >= kLongRow) chunks.row = std::min(chunks.row, walk.row_length());
-  }
-  // With whole rows in each chunk, a periodic operand is spread only once. The rows of different
-  // operands nest.
   int64_t period = 1;
-  for (const Walk& walk : walks)
-    if (walk.row_length() < kLongRow) period = std::max(period, walk.row_length());
+  for (std::size_t k = 0; k < walks.size(); ++k) {
+    const Walk& walk = walks[k];
+    const int64_t row = walk.row_length(), group = row * walk.group_rows();
+    if (!walk.repeats_in_row() && kMinTiledRows * row <= buffered && group >= 2 * buffered) {
+      // Copies of the row fill the buffer once, and serve its whole group.
+      chunks.row = std::min(chunks.row, group);
+    } else if (row >= kLongRow) {
+      chunks.row = std::min(chunks.row, row);
+      if (takes_uniform && walk.repeats_in_row()) {
+        chunks.uniform |= 1U << k;
+      } else if (walk.repeats_in_row()) {
+        chunks.length = buffered;
+      }
+      continue;
+    }
+    chunks.length = buffered;
+    period = std::max(period, row);
+  }
+  // With whole rows in each chunk, equal rows are spread only once. The rows of different operands
+  // nest.
   chunks.length -= chunks.length % period;
   return chunks;
+}
+
+// Masks often compare a column of 64-bit positions or labels with a row of them. Where those fit 16
+// bits, a vector holds four times as many. False where they do not, or are too many to be worth it.
+bool compare_narrowed(const ElementwisePlan& plan, std::span<const void* const> operands,
+                      void* result, ThreadPool& threads) {
+  constexpr int64_t kMinResultsPerElement = 16;
+  if (plan.op < ScalarOp::kEqual || plan.op > ScalarOp::kLessOrEqual) return false;
+  for (const ElementwiseOperand& x : plan.operands)
+    if (x.type != DType::kInt64 || capacity(x.shape) > capacity(plan.shape) / kMinResultsPerElement)
+      return false;
+  ElementwisePlan narrow_plan = plan;
+  std::array<std::vector<int16_t>, 2> narrow;
+  for (std::size_t k = 0; k < narrow.size(); ++k) {
+    const std::span wide(static_cast<const int64_t*>(operands[k]),
+                         capacity(plan.operands[k].shape));
+    narrow[k].assign(wide.begin(), wide.end());
+    if (!std::ranges::equal(wide, narrow[k])) return false;
+    narrow_plan.operands[k].type = DType::kInt16;
+  }
+  elementwise_tuned(narrow_plan, std::array<const void*, 2>{narrow[0].data(), narrow[1].data()},
+                    result, threads);
+  return true;
 }
 
 }  // namespace
@@ -190,19 +243,24 @@ void elementwise_tuned(const ElementwisePlan& plan, std::span<const void* const>
   if (widest > sizeof(uint64_t) || count == 0) return elementwise_reference(plan, operands, result);
 
   check_divisors(plan, operands.back());
-  ElementLoop loop = vector_loop(plan);
-  if (loop == nullptr) loop = scalar_loop(plan);
+  if (compare_narrowed(plan, operands, result, threads)) return;
+  const VectorLoop in_vectors = vector_loop(plan);
+  const ElementLoop one_by_one = in_vectors == nullptr ? scalar_loop(plan) : nullptr;
+  const auto loop = [&](const void* const* elements, void* to, int64_t length, unsigned uniform) {
+    if (in_vectors != nullptr) return in_vectors(plan.params, elements, to, length, uniform);
+    one_by_one(plan.params, elements, to, length);
+  };
   const auto is_whole = [&](const ElementwiseOperand& x) { return capacity(x.shape) == count; };
   if (count <= grain_for(widest) && std::ranges::all_of(plan.operands, is_whole)) {
     const void* elements[kMaxOperands] = {};
     std::copy(operands.begin(), operands.end(), elements);
-    return loop(plan.params, elements, result, count);
+    return loop(elements, result, count, 0);
   }
   const std::vector<BroadcastAxis> axes = merged_axes(plan);
   std::vector<Walk> walks;
   walks.reserve(operands.size());
   for (int k = 0; k < std::ssize(operands); ++k) walks.emplace_back(axes, k);
-  const Chunking chunks = choose_chunks(walks, count, widest);
+  const Chunking chunks = choose_chunks(walks, count, widest, in_vectors != nullptr);
 
   threads.parallel_for(count, grain_for(widest), [&](int64_t first, int64_t end) {
     Reader readers[kMaxOperands];
@@ -212,8 +270,10 @@ void elementwise_tuned(const ElementwisePlan& plan, std::span<const void* const>
       if (first >= row_end) row_end += chunks.row;
       const int64_t length = std::min({chunks.length, row_end - first, end - first});
       const void* elements[kMaxOperands] = {};
-      for (std::size_t k = 0; k < walks.size(); ++k) elements[k] = readers[k].read(length);
-      loop(plan.params, elements, static_cast<std::byte*>(result) + first * result_size, length);
+      for (std::size_t k = 0; k < walks.size(); ++k)
+        elements[k] =
+            chunks.uniform >> k & 1 ? readers[k].read_uniform(length) : readers[k].read(length);
+      loop(elements, static_cast<std::byte*>(result) + first * result_size, length, chunks.uniform);
       first += length;
     }
   });

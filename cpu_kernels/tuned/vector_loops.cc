@@ -20,12 +20,10 @@ namespace {
 
 // Processors from before AVX2 keep the scalar loops: they cannot convert 16-bit floats.
 #if HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-ElementLoop find_loop(int) { return nullptr; }
+VectorLoop find_loop(int) { return nullptr; }
 #else
 
 namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr int kMostLanes = 64;
 
 template <typename F>
 constexpr bool kCompares = F::kOp >= ScalarOp::kEqual && F::kOp <= ScalarOp::kLessOrEqual;
@@ -69,7 +67,7 @@ HWY_INLINE hn::Vec<D> load(D d, const void* elements, int64_t at) {
 }
 
 template <typename T, class D>
-HWY_INLINE void store(D d, hn::Vec<D> values, void* elements, int64_t at) {
+HWY_INLINE void store(D d, hn::Vec<D> values, void* elements) {
   if constexpr (hwy::IsFloat<hn::TFromD<D> >()) {
     const hn::RebindToSigned<D> bits;
     const auto the_nan =
@@ -78,17 +76,18 @@ HWY_INLINE void store(D d, hn::Vec<D> values, void* elements, int64_t at) {
   }
   const hn::Rebind<Stored<T>, D> narrow;
   if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
-    hn::StoreU(values, narrow, static_cast<Stored<T>*>(elements) + at);
+    hn::StoreU(values, narrow, static_cast<Stored<T>*>(elements));
   } else {
-    hn::StoreU(hn::DemoteTo(narrow, values), narrow, static_cast<Stored<T>*>(elements) + at);
+    hn::StoreU(hn::DemoteTo(narrow, values), narrow, static_cast<Stored<T>*>(elements));
   }
 }
 
 template <typename T>
-HWY_INLINE void prefetch_lines(const void* elements, int64_t at, int64_t count) {
+HWY_INLINE void prefetch_lines(const void* elements, int64_t count) {
+  const int64_t lines = ceil_div(count * int64_t{sizeof(T)}, kCacheLineBytes);
   HWY_UNROLL(8)
-  for (int64_t ahead = 0; ahead < count * sizeof(T); ahead += kCacheLineBytes)
-    prefetch(static_cast<const T*>(elements) + at, kPrefetchDistance + ahead);
+  for (int64_t line = 0; line < lines; ++line)
+    prefetch(elements, kPrefetchDistance + line * kCacheLineBytes);
 }
 
 struct ElementSizes {
@@ -98,46 +97,53 @@ struct ElementSizes {
 
 // Runs the last, partial step on padded copies, so that every element meets the same instructions
 // wherever a thread's range ends.
-HWY_NOINLINE void finish_padded(ElementLoop loop, ScalarParams params, const void* const* operands,
-                                void* result, int64_t at, int64_t count, int64_t step,
+HWY_NOINLINE void finish_padded(VectorLoop loop, ScalarParams params, const void* const* operands,
+                                void* result, int64_t count, int64_t step,
                                 const ElementSizes& sizes) {
   alignas(uint64_t) std::byte copies[kMaxOperands + 1][kMostLanes * sizeof(uint64_t)];
   for (int k = 0; k < kMaxOperands && sizes.operands[k] != 0; ++k) {
     const std::size_t size = sizes.operands[k];
     std::memset(copies[k], 0, step * size);
-    std::memcpy(copies[k], static_cast<const std::byte*>(operands[k]) + at * size, count * size);
+    std::memcpy(copies[k], operands[k], count * size);
   }
   const void* const padded[] = {copies[0], copies[1], copies[2]};
-  loop(params, padded, copies[kMaxOperands], step);
-  std::memcpy(static_cast<std::byte*>(result) + at * sizes.result, copies[kMaxOperands],
-              count * sizes.result);
+  loop(params, padded, copies[kMaxOperands], step, 0);
+  std::memcpy(result, copies[kMaxOperands], count * sizes.result);
 }
 
 template <typename F>
-class VectorLoop {
+class Stepper {
   using Lane = Stored<Wide<std::conditional_t<kCompares<F>, typename F::A, typename F::Out> > >;
   template <typename T>
   using Full = hn::CappedTag<T, kMostLanes / sizeof(T)>;
 
  public:
-  static void run(ScalarParams params, const void* const* operands, void* result, int64_t count) {
-    const VectorLoop loop{params, operands[0], operands[F::kArity > 1], operands[F::kArity - 1]};
+  static void run(ScalarParams params, const void* const* operands, void* result, int64_t count,
+                  unsigned uniform) {
     const int64_t step = kCompares<F> ? hn::Lanes(Full<int8_t>()) : hn::Lanes(Full<Lane>());
-    int64_t at = 0;
-    for (; at + step <= count; at += step) {
-      prefetch_lines<typename F::A>(loop.a, at, step);
-      if constexpr (F::kArity > 1) prefetch_lines<typename F::B>(loop.b, at, step);
-      if constexpr (F::kArity > 2) prefetch_lines<typename F::C>(loop.c, at, step);
-      prefetch_lines<typename F::Out>(result, at, step);
-      loop.compute(result, at);
+    const auto start = [&](int k) { return static_cast<const std::byte*>(operands[k]); };
+    const auto stride = [&](int k) { return uniform >> k & 1 ? 0 : step * kSizes.operands[k]; };
+    const std::size_t a_stride = stride(0), b_stride = stride(1), c_stride = stride(2);
+    Stepper at{params, start(0), start(F::kArity > 1), start(F::kArity - 1)};
+    auto* to = static_cast<typename F::Out*>(result);
+    for (; count >= step; count -= step, to += step) {
+      prefetch_lines<typename F::A>(at.a, step);
+      if constexpr (F::kArity > 1) prefetch_lines<typename F::B>(at.b, step);
+      if constexpr (F::kArity > 2) prefetch_lines<typename F::C>(at.c, step);
+      prefetch_lines<typename F::Out>(to, step);
+      at.compute(to);
+      at.a += a_stride;
+      at.b += b_stride;
+      at.c += c_stride;
     }
-    if (at < count) finish_padded(run, params, operands, result, at, count - at, step, kSizes);
+    const void* const rest[] = {at.a, at.b, at.c};
+    if (count > 0) finish_padded(run, params, rest, to, count, step, kSizes);
   }
 
   ScalarParams params;
-  const void* a;
-  const void* b;
-  const void* c;
+  const std::byte* a;
+  const std::byte* b;
+  const std::byte* c;
 
  private:
   static constexpr ElementSizes kSizes = {
@@ -171,32 +177,32 @@ class VectorLoop {
     }
   }
 
-  HWY_INLINE void compute(void* result, int64_t at) const {
+  HWY_INLINE void compute(void* result) const {
     if constexpr (kCompares<F>) {
       const Full<int8_t> bytes;
-      store<int8_t>(bytes, hn::IfThenElseZero(compare<int8_t>(at), hn::Set(bytes, 1)), result, at);
+      store<int8_t>(bytes, hn::IfThenElseZero(compare<int8_t>(0), hn::Set(bytes, 1)), result);
     } else {
-      store<typename F::Out>(Full<Lane>(), apply(at), result, at);
+      store<typename F::Out>(Full<Lane>(), apply(0), result);
     }
   }
 };
 
 template <int kIndex>
-constexpr ElementLoop loop_for() {
+constexpr VectorLoop loop_for() {
   if constexpr (has_vector_form<ScalarFunction<kIndex> >()) {
-    return VectorLoop<ScalarFunction<kIndex> >::run;
+    return Stepper<ScalarFunction<kIndex> >::run;
   } else {
     return nullptr;
   }
 }
 
 template <int... kIndices>
-ElementLoop find_among(int index, std::integer_sequence<int, kIndices...>) {
-  static constexpr ElementLoop kLoops[] = {loop_for<kIndices>()...};
+VectorLoop find_among(int index, std::integer_sequence<int, kIndices...>) {
+  static constexpr VectorLoop kLoops[] = {loop_for<kIndices>()...};
   return kLoops[index];
 }
 
-ElementLoop find_loop(int index) {
+VectorLoop find_loop(int index) {
   return find_among(index, std::make_integer_sequence<int, kScalarSignatures.size()>{});
 }
 #endif
@@ -210,7 +216,7 @@ namespace winnow {
 
 HWY_EXPORT(find_loop);
 
-ElementLoop vector_loop(const ElementwisePlan& plan) {
+VectorLoop vector_loop(const ElementwisePlan& plan) {
   return HWY_DYNAMIC_DISPATCH(find_loop)(index_of(signature_of(plan)));
 }
 

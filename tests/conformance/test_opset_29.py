@@ -1,5 +1,7 @@
 """What opsets 28 and 29 added, beyond the few cases that ONNX's own suite has of each."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -44,8 +46,7 @@ def assert_as_reference(folder, nodes, inputs, device):
         assert ours[is_number].tobytes() == theirs[is_number].tobytes(), node
     if device == "cuda":
         plan = winnow("plan", model, "--data", folder / "in", "--json", device=device).stdout
-        assert '"device": "cuda"' in plan
-        assert '"device": "cpu"' not in plan
+        assert {node["place"] for node in json.loads(plan)["nodes"]} - {"host"} == {"cuda"}
 
 
 @pytest.mark.parametrize("device", DEVICES)

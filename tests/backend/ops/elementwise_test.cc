@@ -334,6 +334,26 @@ TEST(Elementwise, BroadcastsEverySizeOfElementFromAnyAlignment) {
               << name << " " << dtype_name(type) << to_string(a) << to_string(b);
 }
 
+TEST(Elementwise, TheCpuBroadcastsUniformTiledAndNarrowedOperands) {
+  const std::pair<Extents, Extents> shapes[] = {{{3, 70, 131}, {3, 70, 1}},
+                                                {{3, 170, 101}, {3, 1, 101}},
+                                                {{2, 1, 40, 1}, {2, 30, 1, 130}},
+                                                {{1, 300}, {250, 1}},
+                                                {{3000, 1}, {1, 23}}};
+  for (const auto& [a, b] : shapes) {
+    for (const int64_t most : {40, 70'000}) {
+      // The second range does not fit 16 bits.
+      const std::vector inputs = {random_whole(DType::kInt64, a, -40, 40),
+                                  random_whole(DType::kInt64, b, -most, most)};
+      for (const char* name : {"Equal", "Less", "GreaterOrEqual", "BitwiseXor"}) {
+        const Op op{.name = name};
+        EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], run(Target::kReference, op, inputs)[0]))
+            << name << to_string(a) << to_string(b);
+      }
+    }
+  }
+}
+
 TEST(Elementwise, InvertsWholeWords) {
   EXPECT_TRUE(devices_agree(Op{"Not"}, {random_whole(kBool, {2064}, 0, 1)}));
   for (const DType type : {kUint8, kInt16, kInt32, kUint64})

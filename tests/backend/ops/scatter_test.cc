@@ -134,6 +134,12 @@ TEST(ScatterND, TheCpusVectorsRoundEdgeValuesAsTheReferenceDoes) {
       }
 }
 
+TEST(ScatterND, TheCpusThreadsKeepTheOrderOfWideRows) {
+  const std::vector inputs = row_updates(kFloat32, 100, 200, 500, 99);
+  for (const Op& op : {scatter_nd("none"), scatter_nd("add")})
+    EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], run(Target::kReference, op, inputs)[0]));
+}
+
 TEST(ScatterND, TakesOneLaunchForAFewThousandUpdates) {
   const std::pair<const char*, int64_t> limits[] = {{"none", 4096}, {"max", 4096}, {"add", 16384}};
   for (const auto& [reduction, most] : limits) {
