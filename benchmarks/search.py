@@ -5,15 +5,17 @@ import itertools
 from functools import partial
 from typing import Any
 
-import faiss  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import faiss
 import numpy as np
 import winnow
 from driver.peers.peer import Setting
-from driver.report import markdown, microseconds
+from driver.report import markdown, microseconds, ratio
 from driver.timing import Entrant, Timer
 from numpy.typing import NDArray
 
-METRICS = ("dot", "cosine", "l2", "filtered")  # The last is dot, with half of the items allowed.
+# Dot products, with this share of the items allowed.
+FILTERS = {"half": 0.5, "hundredth": 0.01}
+METRICS = ("dot", "cosine", "l2", *FILTERS)
 Floats = NDArray[np.float32]
 
 
@@ -21,7 +23,7 @@ def open_session(corpus: Floats, metric: str, k: int, threads: int) -> winnow.In
     graph = winnow.GraphBuilder(18)
     arguments: dict[str, Any] = {"metric": metric}
     queries = graph.input("queries", np.float32, ["batch", corpus.shape[1]])
-    if metric == "filtered":
+    if metric in FILTERS:
         arguments = {"filter": graph.input("filter", np.bool_, [len(corpus)])}
     model = graph.build(**graph.recipe("retrieve", queries, corpus, k, **arguments))
     return winnow.InferenceSession(model, "cpu", threads=threads)
@@ -37,8 +39,8 @@ def compare(corpus: Floats, metric: str, k: int, options: argparse.Namespace) ->
     index = (faiss.IndexFlatL2 if metric == "l2" else faiss.IndexFlatIP)(corpus.shape[1])
     index.add(unit(corpus) if metric == "cosine" else corpus)
     feeds, parameters = {}, None
-    if metric == "filtered":
-        feeds["filter"] = rng.random(len(corpus)) < 0.5
+    if metric in FILTERS:
+        feeds["filter"] = rng.random(len(corpus)) < FILTERS[metric]
         bitmap = np.packbits(feeds["filter"], bitorder="little")
         selector = faiss.IDSelectorBitmap(len(bitmap), faiss.swig_ptr(bitmap))
         parameters = faiss.SearchParameters(sel=selector)
@@ -51,10 +53,11 @@ def compare(corpus: Floats, metric: str, k: int, options: argparse.Namespace) ->
         theirs = partial(
             index.search, unit(queries) if metric == "cosine" else queries, k, params=parameters
         )
-        np.testing.assert_allclose(ours()[0], theirs()[0], rtol=1e-4, atol=1e-4)
+        (scores, ids), (their_scores, their_ids) = ours(), theirs()
+        np.testing.assert_allclose(scores[ids >= 0], their_scores[their_ids >= 0], 1e-4, 1e-4)
         times = timer.medians({"winnow": Entrant(ours), "faiss": Entrant(theirs)})
-        ratio = f"{times['faiss'] / times['winnow']:.2f}x"
-        rows.append([metric, count, k, *map(microseconds, times.values()), ratio])
+        speedup = ratio(times["faiss"] / times["winnow"])
+        rows.append([metric, count, k, *map(microseconds, times.values()), speedup])
     return rows
 
 
@@ -68,6 +71,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="with 1, times are the thread's own")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each entry of the table")
     options = parser.parse_args()
+    if min(options.items, options.width, options.threads, *options.queries, *options.k) < 1:
+        parser.error("sizes and --threads must be at least 1")
 
     faiss.omp_set_num_threads(options.threads)
     corpus = np.random.default_rng(0).standard_normal((options.items, options.width), np.float32)

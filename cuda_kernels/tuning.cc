@@ -61,7 +61,8 @@ constexpr TuningEntry kTable[] = {
 
     // The sampler.
     {"sample_busy_blocks", 264, "Rows are split until this many blocks weigh tokens"},
-    {"sample_max_lone_k", 128, "But up to this constant k, one block draws, in the same launch"},
+    {"sample_max_lone_k", 128,
+     "But up to this k one block draws, in the first launch if k is constant"},
     {"sample_max_sorted", 1024, "More tokens around a cut are split again, and not sorted", 1,
      1024},
 

@@ -71,6 +71,7 @@ SamplePlan plan_sample(const OpCall& call) {
     if (!(holds_integers ? is_one_of(IndexTypes{}, operand.type)
                          : is_one_of(SampleRealTypes{}, operand.type)))
       throw invalid("{} cannot be of type {}", name, operand.type);
+    operand.element_bytes = dtype_size(operand.type);
   }
   check_lengths(plan);
   if (is_whole)

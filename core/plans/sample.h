@@ -43,16 +43,15 @@ inline constexpr int kMaskWordBits = 32;
 // One row of an input.
 struct SampleValues {
   const void* data;
-  int64_t first;
-  int64_t length;
+  int length;
   DType type;
 
   // Calls `visit` with a pointer to the row's floats, of their own type.
   template <typename Visit>
   WINNOW_HOST_DEVICE auto visit_reals(const Visit& visit) const {
-    if (type == DType::kFloat32) return visit(static_cast<const float*>(data) + first);
-    if (type == DType::kFloat16) return visit(static_cast<const Half*>(data) + first);
-    return visit(static_cast<const BFloat16*>(data) + first);
+    if (type == DType::kFloat32) return visit(static_cast<const float*>(data));
+    if (type == DType::kFloat16) return visit(static_cast<const Half*>(data));
+    return visit(static_cast<const BFloat16*>(data));
   }
 
   WINNOW_HOST_DEVICE float real(int64_t at) const {
@@ -60,13 +59,11 @@ struct SampleValues {
   }
 
   WINNOW_HOST_DEVICE int64_t integer(int64_t at) const {
-    return type == DType::kInt32 ? static_cast<const int32_t*>(data)[first + at]
-                                 : static_cast<const int64_t*>(data)[first + at];
+    return type == DType::kInt32 ? static_cast<const int32_t*>(data)[at]
+                                 : static_cast<const int64_t*>(data)[at];
   }
 
-  WINNOW_HOST_DEVICE const uint32_t* words() const {
-    return static_cast<const uint32_t*>(data) + first;
-  }
+  WINNOW_HOST_DEVICE const uint32_t* words() const { return static_cast<const uint32_t*>(data); }
 };
 
 // Row r of an input is `length` elements, from element first + r * stride on.
@@ -75,10 +72,12 @@ struct SampleOperand {
   int64_t stride = 0;
   int64_t length = 0;
   DType type = DType::kUndefined;  // Float, float16 or bfloat16; or else int32 or int64.
-  uint8_t padding[7] = {};         // Zeroed, so that equal arguments have equal bytes.
+  uint8_t element_bytes = 0;
+  uint8_t padding[6] = {};  // Zeroed, so that equal arguments have equal bytes.
 
   WINNOW_HOST_DEVICE SampleValues row(const void* data, int64_t index) const {
-    return {data, first + index * stride, length, type};
+    const int64_t offset = (first + index * stride) * element_bytes;
+    return {static_cast<const char*>(data) + offset, static_cast<int>(length), type};
   }
 };
 

@@ -56,6 +56,12 @@ class Weigher {
     return static_cast<int64_t>(real_weight(halvings(logit)));
   }
 
+  // No token with a greater key has any weight.
+  WINNOW_HOST_DEVICE uint32_t last_weighed_key() const {
+    const uint32_t key = descending_key(peak_ - (kMaxHalvings + 1) / rate_);
+    return key != kLastKey && halvings(value_of_key(key + 1)) == kMaxHalvings ? key : kLastKey;
+  }
+
   // For a temperature of 1. `log_total` is log_of_mass() of the whole row.
   WINNOW_HOST_DEVICE float log_probability(float logit, double log_total) const {
     const double below_peak = logit == peak_ ? 0 : double(logit) - double(peak_);
@@ -99,7 +105,7 @@ WINNOW_HOST_DEVICE float logit_of(uint64_t entry) { return value_of_key(entry >>
 
 // Some of the best tokens: how many, and the sum of their weights.
 struct Tally {
-  uint64_t count = 0;
+  int count = 0;
   uint64_t mass = 0;
 
   WINNOW_HOST_DEVICE Tally operator+(const Tally& other) const {

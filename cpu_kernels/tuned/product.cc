@@ -44,8 +44,37 @@ struct Kernel {
            column * matrix.column_stride;
   }
 
+  // Packs columns that are stored as rows, in squares of four. Gives how many terms it has done.
+  static int64_t pack_squares(const MatrixRef& b, Panel& panel) {
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (std::is_same_v<T, float>) {
+      if (b.row_stride != 1 || panel.columns != kMaxWidth) return 0;
+      const hn::Full128<T> d;
+      const int64_t depth = panel.depth / 4 * 4, stride = b.column_stride;
+      for (int64_t j = 0; j < kMaxWidth; j += 4) {
+        const T* from = at(b, panel.first_term, panel.first_column + j);
+        for (int64_t k = 0; k < depth; k += 4) {
+          const auto load = [&](int i) HWY_ATTR { return hn::LoadU(d, from + i * stride + k); };
+          const auto store = [&](int i, auto even, auto odd) HWY_ATTR {
+            T* to = panel.values + (k + i) * kMaxWidth + j;
+            hn::Store(hn::InterleaveLower(d, even, odd), d, to);
+            hn::Store(hn::InterleaveUpper(d, even, odd), d, to + kMaxWidth);
+          };
+          // A cache line of the next panel, for each line's worth of this one.
+          prefetch(from + k / 4 % 4 * stride + k, kMaxWidth * stride * sizeof(T));
+          const auto c0 = load(0), c1 = load(1), c2 = load(2), c3 = load(3);
+          store(0, hn::InterleaveLower(d, c0, c2), hn::InterleaveLower(d, c1, c3));
+          store(2, hn::InterleaveUpper(d, c0, c2), hn::InterleaveUpper(d, c1, c3));
+        }
+      }
+      return depth;
+    }
+#endif
+    return 0;
+  }
+
   static void pack(const MatrixRef& b, Panel& panel) {
-    for (int64_t k = 0; k < panel.depth; ++k) {
+    for (int64_t k = pack_squares(b, panel); k < panel.depth; ++k) {
       const T* from = at(b, panel.first_term + k, panel.first_column);
       T* to = panel.values + k * kMaxWidth;
       if (b.column_stride == 1 && panel.columns == kMaxWidth) {
@@ -131,10 +160,14 @@ struct Kernel {
   }
 
   static void multiply_by_dots(const Product& product, int64_t begin, int64_t end) {
-    for (int64_t column = begin; column < end; ++column)
-      for (int64_t row = 0; row < product.rows; ++row)
-        static_cast<T*>(product.y)[row * product.y_row_stride + column] =
-            dot(at(product.a, row, 0), at(product.b, 0, column), product.depth);
+    // One core reads memory faster from several places at once.
+    constexpr int64_t kStreams = 4;
+    const int64_t share = ceil_div(end - begin, kStreams);
+    for (int64_t first = begin; first < begin + share; ++first)
+      for (int64_t column = first; column < end; column += share)
+        for (int64_t row = 0; row < product.rows; ++row)
+          static_cast<T*>(product.y)[row * product.y_row_stride + column] =
+              dot(at(product.a, row, 0), at(product.b, 0, column), product.depth);
   }
 
   // Adds kTerms rows of `b`, each times its factor from `a`, to `count` sums.

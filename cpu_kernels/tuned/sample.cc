@@ -163,7 +163,7 @@ class RowSampler {
   std::span<const float> given(const SampleRequest& request) {
     const SampleValues logits = request[kLogits];
     if (logits.type != DType::kFloat32) return copied(request);
-    return {static_cast<const float*>(logits.data) + logits.first, std::size_t(length_)};
+    return {static_cast<const float*>(logits.data), std::size_t(length_)};
   }
 
   std::span<const float> adjusted(const SampleRequest& request) {

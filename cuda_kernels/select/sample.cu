@@ -15,9 +15,13 @@ using namespace sampler;
 using enum SampleInput;
 
 // A block of the first launch reads a chunk of one row.
-constexpr int kGroupsPerWarp = 2;
+constexpr int kGroupsPerWarp = 4;
+constexpr int kLanesPerPeak = kLanes / kGroupsPerWarp;
 constexpr int kChunkGroups = kGroupsPerWarp * kWarps;
 constexpr int kChunkTokens = kChunkGroups * kGroupTokens;
+
+// Fewer would not repay a block's adding its histogram to the row's.
+constexpr int kMinPartGroups = 2 * kWarps;
 
 // A thread's logits of its block's chunk.
 class ChunkLogits {
@@ -25,7 +29,7 @@ class ChunkLogits {
   __device__ ChunkLogits(const SampleValues& logits, int chunk)
       : first_token_(chunk * kChunkTokens),
         first_group_(chunk * kChunkGroups + threadIdx.x / kLanes * kGroupsPerWarp),
-        length_(static_cast<int>(logits.length)) {
+        length_(logits.length) {
 #pragma unroll
     for (int i = 0; i < kGroupsPerWarp; ++i)
       load_group(logits, first_group_ + i, kMinusInfinity, values_[i]);
@@ -76,14 +80,28 @@ class ChunkLogits {
   }
 
   __device__ void store_peaks(uint32_t* peaks, int groups) const {
+    uint32_t own[kGroupsPerWarp];
 #pragma unroll
     for (int i = 0; i < kGroupsPerWarp; ++i) {
-      uint32_t peak = kLastKey;
+      own[i] = kLastKey;
 #pragma unroll
-      for (const float logit : values_[i]) peak = ::min(peak, descending_key(logit));
-      peak = LineGroup{kLanes}.all_reduce(peak, [](uint32_t a, uint32_t b) { return ::min(a, b); });
-      if (lane_id() == 0 && first_group_ + i < groups) peaks[first_group_ + i] = peak;
+      for (const float logit : values_[i]) own[i] = ::min(own[i], descending_key(logit));
     }
+
+    // Lanes trade halves of their groups until each has one, which takes few shuffles.
+#pragma unroll
+    for (int half = kGroupsPerWarp / 2; half > 0; half /= 2) {
+      const int distance = half * kLanesPerPeak;
+      const bool is_upper = (lane_id() & distance) != 0;
+#pragma unroll
+      for (int i = 0; i < half; ++i)
+        own[i] = ::min(is_upper ? own[i + half] : own[i],
+                       __shfl_xor_sync(kAllLanes, is_upper ? own[i] : own[i + half], distance));
+    }
+    const uint32_t peak = LineGroup{kLanesPerPeak}.all_reduce(
+        own[0], [](uint32_t a, uint32_t b) { return ::min(a, b); });
+    const int group = first_group_ + lane_id() / kLanesPerPeak;
+    if (lane_id() % kLanesPerPeak == 0 && group < groups) peaks[group] = peak;
   }
 
  private:
@@ -153,20 +171,24 @@ __device__ __forceinline__ void draw(const SampleRequest& request, const Ranking
   Ranking ranking(memory, layout,
                   buffers.adjusted == nullptr
                       ? request[kLogits]
-                      : SampleValues{buffers.adjusted, row * length, length, DType::kFloat32},
+                      : SampleValues{buffers.adjusted + row * length, length, DType::kFloat32},
                   buffers.peaks + row * layout.groups, k,
                   [&](uint32_t peak) { return request.weigher(peak); });
+  ranking.ignore_weightless();
   uint64_t likely = 0;
   if (!ranking.survey(part, buffers.surveys + row, request.least_weight(), false, likely)) return;
 
   // The last to finish cuts the ranking at k and at p, and picks from what is left.
+  __shared__ DrawGoals goals;  // In registers, they would spill.
+  if (threadIdx.x == 0)
+    goals = {.top_k = k < ranking.surveyed().count ? k : 0,
+             .top_p = request.real(kTopP),
+             .uniform = request.uniform(),
+             .total = ranking.surveyed().mass,
+             .likely = likely};
+  __syncthreads();
   const Draw drawn =
-      draw_token({.top_k = k < length ? k : 0,
-                  .top_p = request.real(kTopP),
-                  .uniform = request.uniform(),
-                  .total = ranking.surveyed_mass(),
-                  .likely = likely},
-                 ranking.weigher(), [&](const Tally& goal) { return ranking.find(goal); });
+      draw_token(goals, ranking.weigher(), [&](const Tally& goal) { return ranking.find(goal); });
   if (threadIdx.x != 0) return;
   buffers.tokens[row] = drawn.token;
   buffers.probabilities[row] = drawn.probability;
@@ -206,13 +228,19 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 template <typename... Addresses>
 __global__ void __launch_bounds__(kThreads, 2)
-    draw_tokens(SamplePlan plan, RankingLayout layout, const float* adjusted, const uint32_t* peaks,
-                SharedSurvey* surveys, int64_t* tokens, float* probabilities, float* logprobs,
-                Addresses... addresses) {
+    draw_tokens(SamplePlan plan, RankingLayout layout, int64_t max_lone_k, const float* adjusted,
+                const uint32_t* peaks, SharedSurvey* surveys, int64_t* tokens, float* probabilities,
+                float* logprobs, Addresses... addresses) {
   __shared__ Ranking::Memory memory;
   const SampleAddresses inputs{{addresses...}};
-  draw({plan, inputs, blockIdx.x / layout.parts}, layout, blockIdx.x % layout.parts, memory,
-       {adjusted, peaks, surveys, tokens, probabilities, logprobs});
+  const SampleRequest request{plan, inputs, blockIdx.x / layout.parts};
+  const int part = blockIdx.x % layout.parts;
+
+  // A small k leaves too little to share.
+  if (request.top_k() <= max_lone_k) layout.parts = 1;
+  if (part < layout.parts)
+    draw(request, layout, part, memory,
+         {adjusted, peaks, surveys, tokens, probabilities, logprobs});
 }
 
 __global__ void __launch_bounds__(kThreads, 2)
@@ -253,15 +281,15 @@ void launch_sample(const SamplePlan& plan, int64_t greatest_k,
                    const DeviceSampleResults& results, Recorder& recorder) {
   const int64_t rows = plan.rows, groups = ceil_div(plan.vocabulary(), kGroupTokens);
   const int64_t chunks = ceil_div(groups, kChunkGroups);
-  const int64_t parts =
-      std::clamp<int64_t>(recorder.tuning("sample_busy_blocks") / rows, 1, groups / kWarps + 1);
+  const int64_t parts = std::clamp<int64_t>(recorder.tuning("sample_busy_blocks") / rows, 1,
+                                            ceil_div(groups, kMinPartGroups));
   const RankingLayout layout{static_cast<int>(groups), static_cast<int>(parts),
                              static_cast<int>(recorder.tuning("sample_max_sorted"))};
   const bool has_logprobs = plan.top_logprobs >= 0;
 
   // A top k reads about k groups again.
-  const bool shares_draw =
-      parts > 1 && (greatest_k == 0 || greatest_k > recorder.tuning("sample_max_lone_k"));
+  const int64_t max_lone_k = recorder.tuning("sample_max_lone_k");
+  const bool shares_draw = parts > 1 && (greatest_k == 0 || greatest_k > max_lone_k);
   const auto scratch_if = [&](bool is_needed, int64_t words) {
     return is_needed ? recorder.scratch(rows * words * sizeof(uint32_t)) : DeviceRef{};
   };
@@ -282,8 +310,9 @@ void launch_sample(const SamplePlan& plan, int64_t greatest_k,
                         arrivals, results.tokens, results.probabilities, results.logprobs, refs...);
         if (shares_draw)
           recorder.launch("sample_draw", draw_tokens<typename Address<Refs>::Type...>,
-                          {rows * parts, kThreads}, plan, layout, adjusted, peaks, surveys,
-                          results.tokens, results.probabilities, results.logprobs, refs...);
+                          {rows * parts, kThreads}, plan, layout, max_lone_k, adjusted, peaks,
+                          surveys, results.tokens, results.probabilities, results.logprobs,
+                          refs...);
       },
       inputs);
   if (has_logprobs)

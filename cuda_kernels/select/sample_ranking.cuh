@@ -14,13 +14,26 @@ inline constexpr int kWarps = kThreads / kLanes;
 
 // A warp reads a group of neighbouring tokens at once. Each group's best key, its peak, is kept, so
 // that later passes can skip the group.
-inline constexpr int kTokensPerLane = 8;
+inline constexpr int kTokensPerLane = 4;
 inline constexpr int kGroupTokens = kTokensPerLane * kLanes;
 
 // The most tokens that a block sorts.
 inline constexpr int kMaxWindow = 1024;
 
 inline __device__ LineGroup whole_block() { return {kThreads}; }
+
+// Scans the warps' totals by shuffles. LineGroup::scan loads them all, which spills registers here.
+template <typename Sum>
+__device__ Prefix<Sum> scan_block(Sum value) {
+  __shared__ Sum totals[kWarps];
+  const int warp = threadIdx.x / kLanes;
+  const Prefix<Sum> in_warp = whole_block().scan_lanes(value);
+  __syncthreads();
+  if (lane_id() == 0) totals[warp] = in_warp.total;
+  __syncthreads();
+  const Prefix<Sum> of_warps = LineGroup{kWarps}.scan_lanes(totals[lane_id() % kWarps]);
+  return {__shfl_sync(kAllLanes, of_warps.before, warp) + in_warp.before, of_warps.total};
+}
 
 inline __device__ int token_at(int group, int slot) {
   return group * kGroupTokens + slot * kLanes + lane_id();
@@ -29,12 +42,11 @@ inline __device__ int token_at(int group, int slot) {
 // This lane's tokens of a group, and `padding` beyond the row's end.
 inline __device__ void load_group(const SampleValues& row, int group, float padding,
                                   float (&values)[kTokensPerLane]) {
-  const int length = static_cast<int>(row.length);
   row.visit_reals([&](const auto* reals) {
 #pragma unroll
     for (int slot = 0; slot < kTokensPerLane; ++slot) {
       const int token = token_at(group, slot);
-      values[slot] = token < length ? float(reals[token]) : padding;
+      values[slot] = token < row.length ? float(reals[token]) : padding;
     }
   });
 }
@@ -42,7 +54,7 @@ inline __device__ void load_group(const SampleValues& row, int group, float padd
 // Masses are two words, since shared memory has no atomic addition of 64 bits.
 template <int kBins>
 struct Histogram {
-  uint32_t counts[kBins];
+  int counts[kBins];
   uint32_t low_masses[kBins];
   uint32_t high_masses[kBins];
 
@@ -51,12 +63,12 @@ struct Histogram {
   }
 
   __device__ void set(int bin, const Tally& tally) {
-    counts[bin] = uint32_t(tally.count);
+    counts[bin] = tally.count;
     low_masses[bin] = uint32_t(tally.mass);
     high_masses[bin] = uint32_t(tally.mass >> 32);
   }
 
-  __device__ void add(int bin, uint32_t count, uint64_t mass) {
+  __device__ void add(int bin, int count, uint64_t mass) {
     atomicAdd(&counts[bin], count);
     if (mass == 0) return;
     const uint32_t low = uint32_t(mass), earlier = atomicAdd(&low_masses[bin], low);
@@ -78,14 +90,14 @@ struct Histogram {
     __syncthreads();
     Tally own;
     for (int bin = first; bin < first + kShare; ++bin) own = own + (*this)[bin];
-    Tally sum{whole_block().scan(uint32_t(own.count)).before, whole_block().scan(own.mass).before};
+    Tally sum{scan_block(own.count).before, scan_block(own.mass).before};
     for (int bin = first; bin < first + kShare; ++bin) set(bin, sum = sum + (*this)[bin]);
     __syncthreads();
   }
 
   // Once accumulated.
   __device__ Tally before(int bin) const { return bin > 0 ? (*this)[bin - 1] : Tally{}; }
-  __device__ int count_in(int bin) const { return int(counts[bin] - before(bin).count); }
+  __device__ int count_in(int bin) const { return counts[bin] - before(bin).count; }
 
   // The bin in which `start` and this histogram together reach the goal.
   __device__ int find(const Tally& start, const Tally& goal) const {
@@ -117,6 +129,8 @@ class Ranking {
     };
     uint64_t entries[kMaxWindow];
     int collected;
+    uint16_t queue[kThreads];  // The groups that a round of a pass reads.
+    int queued;
   };
 
   // `make_weigher` takes the row's best key. The best `k` tokens can then be found.
@@ -127,13 +141,18 @@ class Ranking {
     uint32_t own = kLastKey;
     for (int group = threadIdx.x; group < layout.groups; group += kThreads)
       own = ::min(own, peaks[group]);
-    const uint32_t best =
-        whole_block().all_reduce(own, [](uint32_t a, uint32_t b) { return ::min(a, b); });
-    weigher_ = make_weigher(best);
-    bound_ = k == 1 ? best : k < logits.length ? kth_least(own, k) : kLastKey;
+    best_ = whole_block().all_reduce(own, [](uint32_t a, uint32_t b) { return ::min(a, b); });
+    weigher_ = make_weigher(best_);
+    bound_ = k == 1 ? best_ : k < logits.length ? kth_least(own, k) : kLastKey;
+    survey_collects_ = layout.parts == 1 && k <= kThreads;
   }
 
   __device__ const Weigher& weigher() const { return weigher_; }
+
+  // Leaves out the tokens that cannot be drawn, which under a mask are most of the row.
+  __device__ void ignore_weightless() {
+    bound_ = ::min(bound_, ::max(best_, weigher_.last_weighed_key()));
+  }
 
   // Makes the histogram of the tokens that reach the bound. `mass` becomes that of the tokens that
   // weigh at least `least`, among those or, if `weighs_all`, in the whole row. Only the last of a
@@ -141,17 +160,21 @@ class Ranking {
   __device__ bool survey(int part, SharedSurvey* shared, uint64_t least, bool weighs_all,
                          uint64_t& mass) {
     Histogram<kWeightBins>& coarse = memory_.coarse;
+    if (threadIdx.x == 0) memory_.collected = 0;
     coarse.clear();
     mass = 0;
     for_each_token(
         part, layout_.parts, [&](uint32_t peak) { return weighs_all || peak <= bound_; },
-        [&](float logit, int /*token*/) {
-          const bool reaches_bound = descending_key(logit) <= bound_;
+        [&](float logit, int token) {
+          const uint32_t key = descending_key(logit);
+          const bool reaches_bound = key <= bound_;
           if (!reaches_bound && !weighs_all) return;
           const float halvings = weigher_.halvings(logit);
           const uint64_t weight = static_cast<int64_t>(Weigher::real_weight(halvings));
           if (weight >= least) mass += weight;
-          if (reaches_bound) coarse.add(weight_bin(halvings), 1, weight);
+          if (!reaches_bound) return;
+          coarse.add(weight_bin(halvings), 1, weight);
+          if (survey_collects_) collect(entry_of(key, token));
         });
     mass = whole_block().sum(mass);
     if (layout_.parts > 1 && !join_parts(*shared, mass)) return false;
@@ -159,7 +182,7 @@ class Ranking {
     return true;
   }
 
-  __device__ uint64_t surveyed_mass() const { return memory_.coarse[kWeightBins - 1].mass; }
+  __device__ Tally surveyed() const { return memory_.coarse[kWeightBins - 1]; }
 
   // The first token with which the tally of the best reaches the goal.
   __device__ RankedToken find(const Tally& goal) {
@@ -172,8 +195,8 @@ class Ranking {
   template <typename Visit>
   __device__ void for_each_best(int count, const Visit& visit) {
     while (count > 0) {
-      open_window({.count = uint64_t(count)});
-      const int first = static_cast<int>(before_.count);
+      open_window({.count = count});
+      const int first = before_.count;
       for (int rank = first + threadIdx.x; rank < count; rank += kThreads)
         visit(rank, memory_.entries[rank - first]);
       count = first;
@@ -205,22 +228,29 @@ class Ranking {
     return bound;
   }
 
-  // Visits the tokens of one part's groups whose peak is wanted. A warp tests 32 peaks at once.
+  // Visits the tokens of one part's groups whose peak is wanted. It begins with a barrier.
   template <typename Wants, typename Visit>
   __device__ void for_each_token(int part, int parts, const Wants& wants,
                                  const Visit& visit) const {
-    const int warps = parts * kWarps, length = static_cast<int>(logits_.length);
-    for (int first = part * kWarps + threadIdx.x / kLanes; first < layout_.groups;
-         first += warps * kLanes) {
-      const int own = first + lane_id() * warps;
-      uint32_t wanted = __ballot_sync(kAllLanes, own < layout_.groups && wants(peaks_[own]));
-      for (; wanted != 0; wanted &= wanted - 1) {
-        const int group = first + (__ffs(wanted) - 1) * warps;
+    const int share = (layout_.groups + parts - 1) / parts;
+    const int end = ::min((part + 1) * share, layout_.groups);
+    for (int first = part * share; first < end; first += kThreads) {
+      // Each thread tests a peak.
+      __syncthreads();
+      if (threadIdx.x == 0) memory_.queued = 0;
+      __syncthreads();
+      if (const int own = first + threadIdx.x; own < end && wants(peaks_[own]))
+        memory_.queue[atomicAdd(&memory_.queued, 1)] = threadIdx.x;
+      __syncthreads();
+
+      // The warps take the wanted groups in turn, since likely tokens often lie together.
+      for (int at = threadIdx.x / kLanes; at < memory_.queued; at += kWarps) {
+        const int group = first + memory_.queue[at];
         float logits[kTokensPerLane];
         load_group(logits_, group, kMinusInfinity, logits);
 #pragma unroll
         for (int slot = 0; slot < kTokensPerLane; ++slot)
-          if (token_at(group, slot) < length) visit(logits[slot], token_at(group, slot));
+          if (token_at(group, slot) < logits_.length) visit(logits[slot], token_at(group, slot));
       }
     }
   }
@@ -270,6 +300,7 @@ class Ranking {
     bounds = whole_block().all_reduce(bounds, [](EntryBounds a, EntryBounds b) {
       return EntryBounds{lesser(a.least, b.least), greater(a.most, b.most)};
     });
+    span.entries = bounds;
     const int shift =
         ::max(64 - __clzll(bounds.most - bounds.least) - LineGroup::log2(kThreads), 0);
 
@@ -286,23 +317,33 @@ class Ranking {
     span.entries = {least, least + lesser((uint64_t{1} << shift) - 1, bounds.most - least)};
   }
 
-  // Sorts some tokens among which the goal is reached.
-  __device__ void open_window(const Tally& goal) {
+  __device__ void collect(uint64_t entry) const {
+    if (const int at = atomicAdd(&memory_.collected, 1); at < kMaxWindow)
+      memory_.entries[at] = entry;
+  }
+
+  // Reads some tokens among which the goal is reached, in any order.
+  __device__ void collect_window(const Tally& goal) {
     // The goal's bin, and all better ones if they fit, since the next goal will lie among them.
     const Histogram<kWeightBins>& coarse = memory_.coarse;
     const int bin = coarse.find({}, goal);
     const int first_bin = coarse.counts[bin] <= layout_.window ? 0 : bin;
     Span span{first_bin, bin, {0, entry_of(bound_, -1)}};
     before_ = coarse.before(first_bin);
-    size_ = int(coarse.counts[bin] - before_.count);
+    size_ = coarse.counts[bin] - before_.count;
     while (size_ > layout_.window) narrow(span, goal);
 
-    // Collect them in any order, and sort.
-    __syncthreads();
     if (threadIdx.x == 0) memory_.collected = 0;
-    __syncthreads();
-    for_each_entry(
-        span, [&](uint64_t entry) { memory_.entries[atomicAdd(&memory_.collected, 1)] = entry; });
+    for_each_entry(span, [&](uint64_t entry) { collect(entry); });
+  }
+
+  // Sorts some tokens among which the goal is reached.
+  __device__ void open_window(const Tally& goal) {
+    if (survey_collects_ && surveyed().count <= layout_.window) {
+      size_ = surveyed().count;
+    } else {
+      collect_window(goal);
+    }
     sort_in_block(memory_.entries, size_);
 
     // Sum their weights.
@@ -310,7 +351,7 @@ class Ranking {
     for (int first = 0; first < size_; first += kThreads) {
       const int at = first + threadIdx.x;
       const uint64_t weight = at < size_ ? weigher_.weight(logit_of(memory_.entries[at])) : 0;
-      const Prefix<uint64_t> sums = whole_block().scan(weight);
+      const Prefix<uint64_t> sums = scan_block(weight);
       if (at < size_) memory_.masses[at] = carried + sums.before + weight;
       carried += sums.total;
     }
@@ -318,7 +359,7 @@ class Ranking {
   }
 
   __device__ Tally through(int place) const {
-    return before_ + Tally{place + uint64_t{1}, memory_.masses[place]};
+    return before_ + Tally{place + 1, memory_.masses[place]};
   }
 
   Memory& memory_;
@@ -326,7 +367,11 @@ class Ranking {
   SampleValues logits_;
   const uint32_t* peaks_;
   Weigher weigher_;
+  uint32_t best_;
   uint32_t bound_;  // No token with a greater key is in a histogram or a window.
+
+  // Few tokens reach the bound of a small k, so the survey keeps them, and saves a second read.
+  bool survey_collects_;
 
   // The window: the tokens that rank before it, and its own number.
   Tally before_;

@@ -59,10 +59,24 @@ std::vector<bool> find_weights(const Model& model) {
   return is_weight;
 }
 
+// The values, by id, that a reduction along constant axes reads.
+std::vector<bool> find_reduced(const Model& model) {
+  std::vector<bool> is_reduced(model.values.size());
+  for (const Node& node : model.main.nodes) {
+    if (!node.domain.empty() || !node.op.starts_with("Reduce")) continue;
+    const ValueId axes = input_at(node, 1);
+    if (axes == kNoValue || model.values[axes].constant) is_reduced[node.inputs[0]] = true;
+  }
+  return is_reduced;
+}
+
 class Folder {
  public:
   Folder(const Model& model, const OptimizeOptions& options, Conversions conversions)
-      : options_(options), conversions_(conversions), is_weight_(find_weights(model)) {}
+      : options_(options),
+        conversions_(conversions),
+        is_weight_(find_weights(model)),
+        is_reduced_(find_reduced(model)) {}
 
   // Whether the node became constants.
   bool operator()(const Node& node, Sweep& sweep) {
@@ -94,7 +108,8 @@ class Folder {
       read += bytes;
       if (sweep.uses(node.inputs[at]) == 1) freed += bytes;
     }
-    const int64_t allowed = std::min(read + growth_allowed(node), freed + kTotalGrowth - growth_);
+    const int64_t allowed =
+        std::min(read + growth_allowed(node, sweep), freed + kTotalGrowth - growth_);
     if (allowed < 0) return false;
     std::optional<std::vector<Value>> outputs = options_.evaluate(node, inputs, allowed);
     if (!outputs) return false;
@@ -109,18 +124,22 @@ class Folder {
     return true;
   }
 
-  int64_t growth_allowed(const Node& node) const {
-    if (is_conversion(node))
-      return conversions_ == Conversions::kKeep ? kGrowthPerTable : kGrowthPerNode;
+  int64_t growth_allowed(const Node& node, const Sweep& sweep) const {
     const ValueId output = node.outputs[0];
-    const bool is_weight =
-        output != kNoValue && output < std::ssize(is_weight_) && is_weight_[output];
-    return is_weight ? kTotalGrowth : kGrowthPerNode;
+    const auto is_in = [&](const std::vector<bool>& values) {
+      return output != kNoValue && output < std::ssize(values) && values[output];
+    };
+    if (!is_conversion(node)) return is_in(is_weight_) ? kTotalGrowth : kGrowthPerNode;
+    if (conversions_ == Conversions::kKeep) return kGrowthPerTable;
+
+    // A table that is widened only for its rows' lengths is dropped again when those are folded.
+    return is_in(is_reduced_) && sweep.uses(output) == 1 ? kTotalGrowth : kGrowthPerNode;
   }
 
   const OptimizeOptions& options_;
   Conversions conversions_;
   std::vector<bool> is_weight_;
+  std::vector<bool> is_reduced_;
   int64_t growth_ = 0;
   std::map<std::pair<ValueId, std::string>, ValueId> packed_;  // By the weights and the packing.
 };

@@ -8,6 +8,7 @@ from saved_model import SavedModel, assert_same, floats, ints
 needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="built without CUDA")
 TYPE_NAMES = {np.float16: "float16", np.float32: "float", np.float64: "double"}
 DEPTH = 3
+UNCOMPILED = ["--no-fusion"]  # Each fused kernel takes a second to compile.
 
 # The nodes that make the scores `s`, how they want the queries and the table, and TopK's axis.
 FORMS = {
@@ -164,8 +165,8 @@ STEPS = {
 
 
 def search_with_steps(folder, nodes, largest=1):
-    graph = f"""g (float[n, d] q, float[m, d] t, float[] bias, float[] scale, bool[] mask, int64[1] k)
-        => (float[] v, int64[] i) {{
+    graph = f"""g (float[n, d] q, float[m, d] t, float[] bias, float[] scale, bool[] mask,
+        int64[1] k) => (float[] v, int64[] i) {{
         u = Transpose(t) p = MatMul(q, u) {nodes} v, i = TopK<largest = {largest}>(s, k) }}"""
     return SavedModel(folder, graph, low=np.float32(-np.inf), one=np.float32(1))
 
@@ -184,6 +185,7 @@ def test_steps_between_the_product_and_topk_stay_in_the_tile(tmp_path, device, n
     queries, table = whole(count, DEPTH), whole(items, DEPTH, seed=1)
     sides, model = side_inputs(count, items), search_with_steps(tmp_path, nodes, largest)
     inputs, flags = [queries, table, *sides.values(), ints(30)], tiles_of(2000 * count)
+    flags += [] if name in ("mask", "cosine") else UNCOMPILED
     expected = best_of(meaning(queries @ table.T, **sides), 30, largest)
     found = model.run(*inputs, flags=[*flags, "--threads", 3], device=device)
     assert_same(found, expected)
@@ -194,6 +196,23 @@ def test_steps_between_the_product_and_topk_stay_in_the_tile(tmp_path, device, n
     else:
         assert_same(model.run(*inputs, flags=["--reference-kernels"]), expected)
         assert found[0].tobytes() == model.run(*inputs, flags=["--no-rewrites"])[0].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ("s = Where(mask, p, low)", (5000,)),
+        ("s = Where(mask, p, one)", (8, 5000)),
+        ("hidden = Not(mask) x = Add(p, bias) s = Where(hidden, bias, x)", (1, 5000)),
+        ("x = Neg(p) s = Where(mask, p, x)", (5000,)),
+        ("s = Where(mask, low, p)", (5000,)),
+        ("s = Where(mask, p, low)", (8, 1)),
+    ],
+)
+def test_skipping_what_a_mask_hides_changes_no_result(tmp_path, nodes, shape):
+    model, mask = search_with_steps(tmp_path, nodes), whole(*shape, seed=4) > 5
+    inputs = [whole(8, 9), whole(5000, 9, seed=1), whole(5000, seed=2), whole(1), mask, ints(600)]
+    assert_same(model.run(*inputs), model.run(*inputs, flags=["--no-rewrites"]))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -226,5 +245,5 @@ def test_a_gemms_bias_and_operands_of_other_shapes(tmp_path, device, nodes, axis
     model = SavedModel(tmp_path, graph)
     inputs = [whole(2, DEPTH), whole(300, DEPTH, seed=1), whole(*shape, seed=2), ints(5)]
     assert model.ops(*inputs) == ["MatMulTopK"]
-    found = model.run(*inputs, flags=tiles_of(1024), device=device)
+    found = model.run(*inputs, flags=tiles_of(1024) + UNCOMPILED, device=device)
     assert_same(found, model.run(*inputs, flags=["--no-rewrites"]))

@@ -22,6 +22,14 @@ NEVER_WAIT = {
     "cumsum": (lambda x: wt.cumsum(x, -1), X),
     "cumsum_bool": (lambda x: wt.cumsum(x, 0), X.bool()),
     "index_add": (lambda x, index: wt.index_add(x, 1, index, x), X, INDEX),
+    "sample": (
+        lambda logits, seed, mask: wt.sample(
+            logits, seed=seed, offset=3, p=0.9, mask=mask, logprobs=2
+        ),
+        X,
+        INDEX[:5],
+        torch.tensor([[1], [6], [-1], [85], [96]], dtype=torch.int32),
+    ),
     "nonzero_padded": (lambda x: (*wt.nonzero_padded(x, 20), *wt.nonzero_padded(x)), X),
     "nms_padded": (lambda *given: wt.nms_padded(*given, 0.5, 40), BOXES, SCORES),
     "nms_padded_double": (lambda *given: wt.nms_padded(*given, 0.5, 4), BOXES, SCORES.double()),

@@ -195,6 +195,12 @@ def test_rows_with_ties_infinities_or_no_candidate():
     assert np.isnan(probabilities).tolist() == ([False] * 5 + [True] * 2) * 3
 
 
+def test_uniform_is_clamped():
+    batch = {"logits": np.zeros((3, 10), np.float32), "uniform": np.float32([-1, np.nan, 2])}
+    for constants in {}, {"min_p": 0.0}:
+        assert on_cpu(sampler(batch, **constants), batch)[0].tolist() == [0, 0, 9]
+
+
 def test_both_functions_draw_the_same_token():
     batch = only(requests(200, 400), "logits", "temperature", "p") | {"uniform": uniform(200)}
     batch["logits"] = batch["logits"].round(1)
@@ -293,7 +299,8 @@ def test_launches_at_full_size(rows, launches):
     ("rows", "vocabulary", "dtype", "tuning"),
     [
         (8, 1100, np.float32, {}),
-        (3, 8300, np.float16, {}),
+        (5, 8300, np.float16, {}),
+        (2, 4200, np.float32, {"sample_max_lone_k": 0}),
         (8, 300, np.float32, {"sample_max_sorted": 1, "sample_busy_blocks": 0}),
     ],
 )
@@ -318,3 +325,15 @@ def test_the_gpu_gives_the_cpus_bits_with_a_small_constant_k(tmp_path):
     batch = {"logits": floats(2, 2, 8500).round(1), "uniform": uniform(2)}
     model = sampler(batch, 11, k=20, p=0.9)
     assert_same_bits(on_gpu(model, batch, tmp_path), on_cpu(model, batch))
+
+
+@needs_cuda
+def test_the_gpu_gives_the_cpus_bits_with_fewer_allowed_tokens_than_k(tmp_path):
+    """With over 512 groups of tokens, a pass takes two rounds."""
+    is_allowed = np.zeros((2, 66_000), bool)
+    is_allowed[:, [3, 40_000, 65_990, 65_999]] = True
+    batch = {"logits": floats(2, 66_000), "mask": pack(is_allowed), "uniform": np.float32([0, 1])}
+    model = sampler(batch, k=50)
+    expected = on_cpu(model, batch)
+    assert_drawn(batch, *expected)
+    assert_same_bits(on_gpu(model, batch, tmp_path), expected)

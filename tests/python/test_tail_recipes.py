@@ -289,6 +289,20 @@ def test_retrieve_never_holds_all_its_scores(metric):
     )
 
 
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+def test_retrieve_measures_a_constant_corpus_of_halves_once(metric):
+    corpus, is_allowed = floats(9000, 64).astype(np.float16), uniform(9000) < 0.1
+    queries = corpus[is_allowed][[0, -1]]
+    model = build(
+        recipe("retrieve", corpus=corpus, metric=metric, filter=is_allowed), 18, [queries], True
+    )
+    ops = [node.op for node in winnow.plan(model, device="cpu").nodes]
+    assert ops.count("ReduceSumSquare") == 1  # The queries'.
+    session = winnow.InferenceSession(model, "cpu", threads=1)
+    nearest = session.run(None, {"x0": queries})[1][:, 0]
+    assert nearest.tolist() == np.flatnonzero(is_allowed)[[0, -1]].tolist()
+
+
 @pytest.mark.parametrize("normalize", [True, False])
 def test_moe_route(normalize):
     def meaning(logits):

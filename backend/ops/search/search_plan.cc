@@ -14,6 +14,17 @@ int find_table(const MatMulPlan& product, const TopKPlan& top) {
   return provably_equal(top.outer, 1) && provably_equal(top.length, product.rows) ? 0 : -1;
 }
 
+std::optional<SearchFilter> find_filter(const std::vector<ScoreStep>& steps) {
+  if (steps.empty() || steps.back().op != ScalarOp::kWhere) return {};
+  const std::vector<int>& operands = steps.back().operands;
+  SearchFilter filter{operands[0], operands[2] >= kFirstScoreOperand};
+  if (!filter.passes && operands[1] < kFirstScoreOperand) return {};
+  while (filter.input < 0 && steps[ScoreStep::step_of(filter.input)].op == ScalarOp::kNot)
+    filter = {steps[ScoreStep::step_of(filter.input)].operands[0], !filter.passes};
+  if (filter.input < kFirstScoreOperand) return {};
+  return filter;
+}
+
 }  // namespace
 
 int64_t Search::score_bytes(DType product_storage) const {
@@ -39,13 +50,15 @@ Search plan_search(const OpCall& call) {
   TopK top = plan_topk(call, scores, call.dim(kSearchK));
   if (!steps.empty()) top.plan.type = steps.back().type;
   const bool repeats_product = !std::ranges::equal(scores, product_shape, provably_equal);
+  const std::optional<SearchFilter> filter = find_filter(steps);
   return {.product = product,
           .product_type = call.type(0),
           .product_shape = product_shape,
           .steps = std::move(steps),
           .axis = normalize_axis(call.node().integer("axis", -1), std::ssize(scores)),
           .top = top,
-          .table_input = repeats_product ? -1 : find_table(product, top.plan)};
+          .table_input = repeats_product ? -1 : find_table(product, top.plan),
+          .filter = filter};
 }
 
 std::vector<Tile> plan_tiles(const Search& search, int64_t max_bytes, int64_t score_bytes,

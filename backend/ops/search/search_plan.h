@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "backend/ops/topk.h"
 #include "core/plans/elementwise.h"
@@ -11,6 +12,12 @@
 #include "graph/score_steps.h"
 
 namespace winnow {
+
+// A bool input that lets only some products reach the scores, as the condition of a last Where.
+struct SearchFilter {
+  int input;
+  bool passes;  // The value that lets a product through.
+};
 
 struct Search {
   MatMulPlan product;
@@ -22,6 +29,8 @@ struct Search {
 
   // The factor that holds the items, or -1 where the product can only be made whole.
   int table_input;
+
+  std::optional<SearchFilter> filter;
 
   int64_t items() const { return top.plan.length.value(); }
 

@@ -8,10 +8,10 @@ namespace {
 constexpr DType kFloat = DType::kFloat32;
 constexpr DType kIndex = DType::kInt64;
 
-// `k`, or the length of an axis where that is less.
+// `k`, or the length of an axis where that is less. ONNX refuses a constant K of 0.
 Expr at_most(int64_t k, const Expr& x, int64_t axis) {
   const int64_t known = known_length(x, axis);
-  return known >= 0 ? Expr(std::min(k, known)) : minimum(length(x, axis), k);
+  return known > 0 ? Expr(std::min(k, known)) : minimum(length(x, axis), k);
 }
 
 // The softmax of the whole row, for some of its entries.

@@ -71,7 +71,9 @@ Expr operand(const Arguments& in, SampleInput input) {
     return graph.constant(has(in, input) ? in.integer("logprobs", 0) : -1);
   if (input < kDenseBias) {
     if (has(in, input)) return readable(in, input, {0, 1});
-    return graph.constant(input == kUniform ? -1 : input == kRepetitionPenalty ? 1 : 0, type);
+    // Seed 0 gives 0 at offset -1, which is where a negative `uniform` is to be clamped.
+    if (input == kUniform || input == kOffset) return graph.constant(-1, type);
+    return graph.constant(input == kRepetitionPenalty ? 1 : 0, type);
   }
   const SampleInput unused_bias = has(in, kBiasTokens) ? kDenseBias : kBiasValues;
   if (!has(in, input) || input == unused_bias) return graph.constant(Tensor(type, {1, 0}));

@@ -13,12 +13,14 @@ from ._module import Module
 from ._nms import batched_nms, batched_nms_padded, nms, nms_padded
 from ._nonzero import nonzero, nonzero_padded
 from ._padding import Padded
+from ._sample import Sampled, sample
 from ._sessions import empty_cache, runtime, synchronize
 from ._topk import topk
 
 __all__ = [
     "Module",
     "Padded",
+    "Sampled",
     "batched_nms",
     "batched_nms_padded",
     "cumsum",
@@ -29,6 +31,7 @@ __all__ = [
     "nonzero",
     "nonzero_padded",
     "runtime",
+    "sample",
     "synchronize",
     "topk",
 ]
