@@ -43,7 +43,10 @@ def time_peer(model: Path, threads: int, runs: int) -> float:
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     random = numpy.random.default_rng(0)
-    feeds = {port.name: random.random(port.shape, numpy.float32) for port in session.get_inputs()}
+    if (saved := model.with_suffix(".npz")).exists():
+        feeds = dict(numpy.load(saved))
+    else:
+        feeds = {x.name: random.random(x.shape, numpy.float32) for x in session.get_inputs()}
     times = []
     for _ in range(WARM_UP_RUNS + runs):
         start = time.perf_counter()
@@ -76,7 +79,7 @@ def measure(commands: list[list[object]], rounds: int) -> list[Figures]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path, help="with float inputs of fixed shape")
+    parser.add_argument("models", nargs="*", type=Path, help="with inputs in NAME.npz, or else floats of fixed shape")
     parser.add_argument("--winnow", type=Path, default=ROOT / "build/bin/winnow")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--runs", type=int, default=30)
@@ -94,16 +97,18 @@ def main() -> None:
     print("| --- " * 7 + "|")
     for model in options.models or light_models():
         common = [model, "--threads", options.threads, "--runs", options.runs]
+        saved = model.with_suffix(".npz")
+        inputs = ["--input", saved] if saved.exists() else []
         ours, peers = measure(
             [
-                [options.winnow, "bench", *common, "--device", "cpu", "--json"],
+                [options.winnow, "bench", *common, *inputs, "--device", "cpu", "--json"],
                 [sys.executable, __file__, *common, "--peer"],
             ],
             options.rounds,
         )
         peers.megabytes -= python_megabytes
         print(
-            f"| {model.stem} | {ours.milliseconds:.1f} | {peers.milliseconds:.1f} "
+            f"| {model.stem} | {ours.milliseconds:.3g} | {peers.milliseconds:.3g} "
             f"| {ours.milliseconds / peers.milliseconds:.2f} | {ours.megabytes:.0f} "
             f"| {peers.megabytes:.0f} | {ours.megabytes / peers.megabytes:.2f} |"
         )

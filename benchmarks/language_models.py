@@ -1,6 +1,5 @@
 """SmolLM2 as an ONNX decoder with a cache, in float, int8 and 4 bits. It needs PyTorch."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ def export_decoder(path: Path) -> None:
 
 
 def four_bit_product(
-    node: onnx.NodeProto, weights: Any, accuracy_level: int = 0
+    node: onnx.NodeProto, weights: Any, accuracy_level: int
 ) -> list[onnx.TensorProto]:
     """Turns a MatMul into a symmetric MatMulNBits, and gives its initializers."""
     depth, columns = weights.shape
@@ -81,7 +80,7 @@ def four_bit_product(
     return tensors
 
 
-def quantize_to_four_bits(source: Path, path: Path) -> None:
+def quantize_to_four_bits(source: Path, path: Path, accuracy_level: int = 0) -> None:
     model = onnx.load(source)
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
@@ -89,7 +88,7 @@ def quantize_to_four_bits(source: Path, path: Path) -> None:
             weights = tensors.pop(node.input[1])
             model.graph.initializer.remove(weights)
             model.graph.initializer.extend(
-                four_bit_product(node, onnx.numpy_helper.to_array(weights))
+                four_bit_product(node, onnx.numpy_helper.to_array(weights), accuracy_level)
             )
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, path)
@@ -108,17 +107,9 @@ def decoder(folder: Path, kind: str) -> Path:
         unfinished = path.with_suffix(".partial.onnx")
         if kind == "fp32":
             export_decoder(unfinished)
+        elif kind == "int8":
+            quantize_to_int8(decoder(folder, "fp32"), unfinished)
         else:
-            quantize = {"int8": quantize_to_int8, "q4": quantize_to_four_bits}[kind]
-            quantize(decoder(folder, "fp32"), unfinished)
+            quantize_to_four_bits(decoder(folder, "fp32"), unfinished)
         unfinished.rename(path)
     return path
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("kinds", nargs="+", choices=["fp32", "int8", "q4"])
-    options = parser.parse_args()
-    for each in options.kinds:
-        print(decoder(options.folder, each))

@@ -78,6 +78,12 @@ def model_tables(_: Path) -> dict[str, str]:
     return {"cpu-models": printed_by(sys.executable, FOLDER / "cpu_models.py", "--winnow", winnow)}
 
 
+def quantized_tables(output: Path) -> dict[str, str]:
+    models = printed_by(sys.executable, FOLDER / "quantized_models.py", output).splitlines()
+    options = ["--winnow", native.programs_folder() / "winnow"]
+    return {"cpu-quantized": printed_by(sys.executable, FOLDER / "cpu_models.py", *models, *options)}
+
+
 def call_tables(_: Path) -> dict[str, str]:
     program = native.programs_folder() / "winnow_run_overhead"
     options = ["format=json", "repetitions=5", "min_time=0.1s"]
@@ -120,6 +126,7 @@ def main() -> None:
         "cpu": [op_tables, model_tables, call_tables],
         "ops": [op_tables],
         "models": [model_tables],
+        "quantized": [quantized_tables],
         "calls": [call_tables],
         "counts": [gpu_tables],
         "host": [host_tables],

@@ -1,5 +1,7 @@
 // Multiplies the bytes as they are, and corrects for the zero points afterwards:
 //   sum((a - a_zero) * (b - b_zero)) = sum(a * b) - a_zero * sum(b) - b_zero * sum(a - a_zero)
+#include <optional>
+
 #include "cpu_kernels/quantized_products.h"
 #include "cpu_kernels/tuned/grain.h"
 #include "cpu_kernels/tuned/vnni_targets.h"
@@ -14,8 +16,20 @@ HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTileRows = HWY_TARGET == HWY_AVX3_DL ? 6 : 4;  // As many as the registers hold.
-constexpr int64_t kBlockRows = 192;                           // They stay in the second cache.
+// Without VNNI, x86 multiplies bytes only with saturation, or as pairs of 16-bit numbers. Enough
+// rows repay widening both operands beforehand: first the even bytes of all words, then the odd.
+constexpr bool kHasByteProducts = !HWY_ARCH_X86 || HWY_TARGET == HWY_AVX3_DL;
+constexpr int64_t kMinWidenedRows = 5;
+
+constexpr int kTileRows = HWY_ARCH_X86 ? 6 : 4;  // As many as the registers hold.
+constexpr int64_t kBlockRows = 192;              // They stay in the second cache.
+
+using PairTag = hn::Repartition<int16_t, IntTag>;
+
+// Masked stores are slow on some processors.
+HWY_INLINE void store_some(Ints cells, int32_t* to, int64_t most) {
+  most >= kLanes ? hn::StoreU(cells, IntTag(), to) : hn::StoreN(cells, IntTag(), to, most);
+}
 
 // What a row adds to the corrections, as unsigned bytes.
 struct RowTerms {
@@ -30,10 +44,13 @@ class Multiplier {
         plan_(product.plan),
         rows_(plan_.rows.value()),
         words_(plan_.words()),
-        a_(context, rows_ * words_ * kWordBytes),
+        widens_(!kHasByteProducts && rows_ >= kMinWidenedRows),
+        steps_(widens_ ? 2 * words_ : words_),
+        a_(context, rows_ * steps_),
         terms_(context, rows_) {}
 
-  void run(ThreadPool& threads) {
+  void run(CpuContext& context) {
+    ThreadPool& threads = context.threads();
     threads.parallel_for(rows_, grain_for(plan_.depth), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) prepare_row(row);
     });
@@ -41,7 +58,11 @@ class Multiplier {
     const int64_t grain =
         grain_for(plan_.depth * kStripColumns * ceil_div(std::min(rows_, kBlockRows), kTileRows));
     threads.parallel_for(ceil_div(rows_, kBlockRows) * strips, grain, [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) multiply_block(i / strips * kBlockRows, i % strips * kStripColumns);
+      std::optional<Scratch<int32_t>> widened;
+      if (widens_) widened.emplace(context, steps_ * kStripColumns);
+      for (; i < end; ++i)
+        multiply_block(i / strips * kBlockRows, i % strips * kStripColumns,
+                       widened ? widened->data() : nullptr);
     });
   }
 
@@ -50,14 +71,24 @@ class Multiplier {
   void prepare_row(int64_t row) {
     const hn::Repartition<uint8_t, IntTag> bytes;
     const hn::Repartition<uint64_t, IntTag> wide;
-    const int64_t source_row = product_.a_matrix * rows_ + row, padded = words_ * kWordBytes;
+    const int64_t source_row = product_.a_matrix * rows_ + row;
     const uint8_t* from = product_.in.a + source_row * plan_.depth;
-    uint8_t* to = a_.data() + row * padded;
+    int32_t* to = a_.data() + row * steps_;
     const auto flip = hn::Set(bytes, plan_.a_signed ? kSignOffset : 0);
     auto sums = hn::Zero(wide);
     for (int64_t k = 0; k < plan_.depth; k += hn::Lanes(bytes)) {
-      const auto codes = hn::Xor(hn::LoadNOr(flip, bytes, from + k, plan_.depth - k), flip);
-      hn::StoreN(codes, bytes, to + k, padded - k);
+      const auto codes = hn::Xor(k + kLanes * kWordBytes <= plan_.depth
+                                     ? hn::LoadU(bytes, from + k)
+                                     : hn::LoadNOr(flip, bytes, from + k, plan_.depth - k),
+                                 flip);
+      const int64_t word = k / kWordBytes;
+      Ints cells = hn::BitCast(IntTag(), codes);
+      if (widens_) {
+        const Ints even = hn::Set(IntTag(), 0x00ff00ff);
+        store_some(hn::And(hn::ShiftRight<8>(cells), even), to + words_ + word, words_ - word);
+        cells = hn::And(cells, even);
+      }
+      store_some(cells, to + word, words_ - word);
       sums = hn::Add(sums, hn::SumsOf8(codes));
     }
     const int32_t zero =
@@ -100,27 +131,53 @@ class Multiplier {
     }
   }
 
+  void widen(const StripCells<int32_t>& b, int32_t* to) const {
+    for (int64_t word = 0; word < words_; ++word) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kStripVectors; ++v, to += kLanes) {
+        const auto pairs = hn::BitCast(PairTag(), b.load_ahead(IntTag(), v, word));
+        const auto even = hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)), odd = hn::ShiftRight<8>(pairs);
+        hn::StoreU(hn::BitCast(IntTag(), even), IntTag(), to);
+        hn::StoreU(hn::BitCast(IntTag(), odd), IntTag(), to + words_ * kStripColumns);
+      }
+    }
+  }
+
+  static HWY_INLINE Ints load(const StripCells<int32_t>& b, int v, int64_t step) {
+    return b.load_ahead(IntTag(), v, step);
+  }
+  static HWY_INLINE Ints load(const int32_t* widened, int v, int64_t step) {
+    return hn::LoadU(IntTag(), widened + step * kStripColumns + v * kLanes);
+  }
+
   // Rows past the last repeat it.
-  template <int kRows>
-  HWY_NOINLINE void sum_tile(const StripCells<int32_t> b, int64_t first_row, Ints* results) {
-    const uint8_t* a[kRows];
+  template <int kRows, typename Strip>
+  HWY_NOINLINE void sum_tile(const Strip b, int64_t first_row, Ints* results) {
+    const int32_t* a[kRows];
     Ints sums[kRows][kStripVectors];
     HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) {
-      a[r] = a_.data() + std::min(first_row + r, rows_ - 1) * words_ * kWordBytes;
+      a[r] = a_.data() + std::min(first_row + r, rows_ - 1) * steps_;
       HWY_UNROLL(4)
       for (int v = 0; v < kStripVectors; ++v) sums[r][v] = hn::Zero(IntTag());
     }
-    for (int64_t word = 0, words = words_; word < words; ++word) {
+    for (int64_t step = 0, steps = steps_; step < steps; ++step) {
       Ints codes[kStripVectors];
       HWY_UNROLL(4)
-      for (int v = 0; v < kStripVectors; ++v) codes[v] = b.load_ahead(IntTag(), v, word);
+      for (int v = 0; v < kStripVectors; ++v) codes[v] = load(b, v, step);
       HWY_UNROLL(6)
       for (int r = 0; r < kRows; ++r) {
-        const Ints factors = repeated_word(a[r] + word * kWordBytes);
+        const Ints factors = hn::Set(IntTag(), a[r][step]);
         HWY_UNROLL(4)
-        for (int v = 0; v < kStripVectors; ++v)
-          sums[r][v] = add_byte_products(factors, codes[v], sums[r][v]);
+        for (int v = 0; v < kStripVectors; ++v) {
+          if constexpr (std::is_pointer_v<Strip>) {
+            sums[r][v] = hn::Add(sums[r][v],
+                                 hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(PairTag(), factors),
+                                                         hn::BitCast(PairTag(), codes[v])));
+          } else {
+            sums[r][v] = add_byte_products(factors, codes[v], sums[r][v]);
+          }
+        }
       }
     }
     HWY_UNROLL(24)
@@ -144,16 +201,22 @@ class Multiplier {
         result = hn::IfThenElse(hn::RebindMask(d, hn::IsNaN(real)), hn::Set(d, INT32_MAX),
                                 hn::BitCast(d, real));
       }
-      column + kLanes <= columns ? hn::StoreU(result, d, y + column)
-                                 : hn::StoreN(result, d, y + column, columns - column);
+      store_some(result, y + column, columns - column);
     }
   }
 
-  void multiply_block(int64_t first_row, int64_t column) {
+  void multiply_block(int64_t first_row, int64_t column, int32_t* widened) {
     const StripCells<int32_t> b(product_.in.b + product_.b_matrix * plan_.matrix_words(), column,
                                 plan_.columns, words_ + 1);
     ColumnTerms terms{};
     find_column_terms(b, column, terms);
+    if (kHasByteProducts || !widens_) return multiply_rows(b, first_row, column, terms);
+    widen(b, widened);
+    multiply_rows<const int32_t*>(widened, first_row, column, terms);
+  }
+
+  template <typename Strip>
+  void multiply_rows(const Strip& b, int64_t first_row, int64_t column, const ColumnTerms& terms) {
     const int64_t end = std::min(first_row + kBlockRows, rows_);
     for (int64_t row = first_row; row < end; row += kTileRows) {
       Ints sums[kTileRows * kStripVectors];
@@ -171,12 +234,14 @@ class Multiplier {
   const IntegerProductPlan& plan_;
   int64_t rows_;
   int64_t words_;
-  Scratch<uint8_t> a_;
+  bool widens_;
+  int64_t steps_;  // The cells of a row of `a_`.
+  Scratch<int32_t> a_;
   Scratch<RowTerms> terms_;
 };
 
 void multiply_integers(const IntegerProduct& product, CpuContext& context) {
-  Multiplier(product, context).run(context.threads());
+  Multiplier(product, context).run(context);
 }
 
 }  // namespace

@@ -8,9 +8,6 @@ namespace {
 
 using namespace vendor;
 
-// No sum of this many products of centred bytes passes 32 bits.
-constexpr int64_t kMostExactTerms = 1 << 15;
-
 // A constant matrix that a DequantizeLinear gives to a product.
 struct Weights {
   const Node* dequantize;

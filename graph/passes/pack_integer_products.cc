@@ -12,18 +12,6 @@ using namespace vendor;
 constexpr std::string_view kPackedProduct = "PackedMatMulInteger";
 enum Input : uint8_t { kA, kB, kAZero, kBZero, kAScale, kBScale, kBias };
 
-// Whether it has this length in every run, and at most one axis.
-bool has_length(ValueId value, int64_t length, const Sweep& sweep) {
-  if (const Tensor* weight = sweep.weight(value))
-    return weight->rank() <= 1 && weight->size() == length;
-  if (const Node* quantize = sweep.producer(value, "DynamicQuantizeLinear"))
-    return length == 1 && value != quantize->outputs[0];
-  const Model& model = sweep.model();
-  const auto& shape = model.values[value].type.shape;
-  return shape && std::ranges::count(model.main.inputs, value) > 0 &&
-         (shape->empty() ? length == 1 : shape->size() == 1 && shape->front().length == length);
-}
-
 bool follows_columns(ValueId value, int64_t columns, const Sweep& sweep) {
   return has_length(value, 1, sweep) || has_length(value, columns, sweep);
 }
@@ -73,6 +61,17 @@ bool take_bias(Node& node, ValueId scaled, ValueId bias, const Sweep& sweep) {
 }
 
 }  // namespace
+
+bool has_length(ValueId value, int64_t length, const Sweep& sweep) {
+  if (const Tensor* weight = sweep.weight(value))
+    return weight->rank() <= 1 && weight->size() == length;
+  if (const Node* quantize = sweep.producer(value, "DynamicQuantizeLinear"))
+    return length == 1 && value != quantize->outputs[0];
+  const Model& model = sweep.model();
+  const auto& shape = model.values[value].type.shape;
+  return shape && std::ranges::count(model.main.inputs, value) > 0 &&
+         (shape->empty() ? length == 1 : shape->size() == 1 && shape->front().length == length);
+}
 
 bool pack_integer_weights(Node& node, Sweep& sweep) {
   if (!is_op(node, "MatMulInteger")) return false;

@@ -113,3 +113,38 @@ def test_branches_that_share_weights_both_run(tmp_path, device):
     assert y.all()
     assert_same(model.run(X, False, device=device), [-y])
     assert "PackPanels" not in model.ops(X, False)
+
+
+@pytest.mark.parametrize(
+    ("filters", "attributes", "product"),
+    [
+        ((5, 4, 3, 2), "pads = [1, 0, 2, 1], strides = [2, 1], dilations = [1, 3]", "Packed"),
+        ((5, 4, 1, 1), "strides = [1, 2]", "Packed"),
+        ((3, 4, 4, 3), 'auto_pad = "SAME_UPPER", strides = [2, 3]', "Packed"),
+        ((3, 4, 2), 'auto_pad = "SAME_LOWER", strides = [2]', "Packed"),
+        ((8, 1, 3, 3), "group = 4, pads = [1, 1, 1, 1]", "Conv"),
+    ],
+)
+def test_integer_convolutions_keep_their_sums(tmp_path, filters, attributes, product):
+    x = codes(2, 4, *(7, 8)[: len(filters) - 2], dtype=np.uint8)
+    text = f"""g (uint8{list(x.shape)} x) => (sums, plain, y) {{
+      sums = ConvInteger<{attributes}>(x, w, zero, z)
+      plain = ConvInteger<{attributes}>(x, w)
+      y = QLinearConv<{attributes}>(x, step, zero, w, s, z, wide, zero, b)
+    }}"""
+    weights = {"w": codes(*filters), "s": scales(filters[0]), "z": codes(filters[0]) // 9}
+    weights |= {"step": scales(), "zero": np.uint8(120), "wide": np.float32(0.17)}
+    model = SavedModel(tmp_path, text, **weights, b=codes(filters[0]).astype(np.int32) * 50)
+    expected = model.run(x, flags=["--no-rewrites"])
+    assert len(np.unique(expected[2])) > 10
+    for device in DEVICES:
+        assert_same(model.run(x, device=device, flags=["--no-fusion"]), expected)
+    ops = model.ops(x)
+    assert not {"ConvInteger", "QLinearConv"} & set(ops)
+    assert any(op.startswith(product) for op in ops)
+
+
+def test_a_convolution_with_bad_attributes_is_still_refused(tmp_path):
+    text = "g (uint8[1, 2, 5] x) => (y) { y = ConvInteger<strides = [0]>(x, w) }"
+    model = SavedModel(tmp_path, text, w=codes(3, 2, 2))
+    assert "strides must be at least 1" in model.refusal(codes(1, 2, 5, dtype=np.uint8))

@@ -147,6 +147,19 @@ def embedding():
     return Call("QEmbedLayerNormalization", inputs, 2)
 
 
+def attention(mask=None, past=None, columns=(), **attributes):
+    x, step, zero = tensor(2, 3, 8)
+    inputs = [x, weights(8, 24), normal(24), step, scales(*columns), mask, zero]
+    inputs += [np.zeros(columns, i8), past]
+    return Call("QAttention", inputs, 1 if past is None else 2, num_heads=2, **attributes)
+
+
+def bnb4(depth, columns, quant_type):
+    count = depth * columns
+    inputs = [normal(2, 3, depth), codes(-(-count // 2)), 50 * scales(-(-count // 16))]
+    return Call("MatMulBnb4", inputs, K=depth, N=columns, block_size=16, quant_type=quant_type)
+
+
 A, B = tensor(5, 9), [weights(9, 7), scales(7), np.zeros(7, i8)]
 IMAGE = tensor(2, 3, 5, 4)
 POOL = {"kernel_shape": [2, 3], "pads": [1, 0, 1, 1], "strides": [1, 2]}
@@ -196,6 +209,11 @@ def layers():
         lstm(dtype=u8, direction="reverse", input_forget=1),
         lstm(2, per_column=True, extra=STATE, direction="bidirectional"),
         embedding(),
+        attention(int32(2, 3), columns=(24,), scale=0.2),
+        attention(np.int32([[0, 1, 1, 1], [1] * 4]), normal(2, 2, 2, 1, 4), unidirectional=1),
+        bnb4(32, 6, quant_type=0),
+        bnb4(19, 7, quant_type=1),
+        Call("NhwcMaxPool", IMAGE[:1], **POOL),
     ]
 
 
