@@ -136,7 +136,8 @@ class Multiplier {
       HWY_UNROLL(4)
       for (int v = 0; v < kStripVectors; ++v, to += kLanes) {
         const auto pairs = hn::BitCast(PairTag(), b.load_ahead(IntTag(), v, word));
-        const auto even = hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)), odd = hn::ShiftRight<8>(pairs);
+        const auto even = hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)),
+                   odd = hn::ShiftRight<8>(pairs);
         hn::StoreU(hn::BitCast(IntTag(), even), IntTag(), to);
         hn::StoreU(hn::BitCast(IntTag(), odd), IntTag(), to + words_ * kStripColumns);
       }
