@@ -79,7 +79,12 @@ def measure(commands: list[list[object]], rounds: int) -> list[Figures]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path, help="with inputs in NAME.npz, or else floats of fixed shape")
+    parser.add_argument(
+        "models",
+        nargs="*",
+        type=Path,
+        help="with inputs in NAME.npz, or else floats of fixed shape",
+    )
     parser.add_argument("--winnow", type=Path, default=ROOT / "build/bin/winnow")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--runs", type=int, default=30)

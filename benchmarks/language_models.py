@@ -94,10 +94,10 @@ def quantize_to_four_bits(source: Path, path: Path, accuracy_level: int = 0) -> 
     onnx.save(model, path)
 
 
-def quantize_to_int8(source: Path, path: Path) -> None:
+def quantize_to_int8(source: Path, path: Path, per_channel: bool = False) -> None:
     from onnxruntime import quantization  # type: ignore[import-untyped, unused-ignore]
 
-    quantization.quantize_dynamic(source, path)
+    quantization.quantize_dynamic(source, path, per_channel=per_channel)
 
 
 def decoder(folder: Path, kind: str) -> Path:

@@ -59,12 +59,14 @@ def decoding_step(path: Path, kind: str) -> Feeds:
 def main() -> None:
     int8, four_bits = language_models.quantize_to_int8, language_models.quantize_to_four_bits
     one_row = partial(product, rows=1, width=4096)
+    batched = partial(product, rows=128, width=2048)
     writers: dict[str, Callable[[Path], Feeds]] = {
         "one_row_fp32": one_row,
         "one_row_int8": partial(one_row, quantize=int8),
         "one_row_q4": partial(one_row, quantize=four_bits),
         "one_row_q4_level4": partial(one_row, quantize=partial(four_bits, accuracy_level=4)),
-        "batched_int8": partial(product, rows=128, width=2048, quantize=int8),
+        "batched_int8": partial(batched, quantize=int8),
+        "batched_int8_per_channel": partial(batched, quantize=partial(int8, per_channel=True)),
         "minilm_int8": encoder,
         **{f"smollm2_{kind}": partial(decoding_step, kind=kind) for kind in ("fp32", "int8", "q4")},
     }

@@ -81,7 +81,9 @@ def model_tables(_: Path) -> dict[str, str]:
 def quantized_tables(output: Path) -> dict[str, str]:
     models = printed_by(sys.executable, FOLDER / "quantized_models.py", output).splitlines()
     options = ["--winnow", native.programs_folder() / "winnow"]
-    return {"cpu-quantized": printed_by(sys.executable, FOLDER / "cpu_models.py", *models, *options)}
+    return {
+        "cpu-quantized": printed_by(sys.executable, FOLDER / "cpu_models.py", *models, *options)
+    }
 
 
 def call_tables(_: Path) -> dict[str, str]:

@@ -204,17 +204,9 @@ class RoundedRows {
     const Ints mask = hn::Set(IntTag(), 0x0f0f0f0f);
     const Ints low = hn::And(codes, mask), high = hn::And(hn::ShiftRight<4>(codes), mask);
     const Ints even = repeated_word(a), odd = repeated_word(a + kWordBytes);
-    if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
-      // Nibbles are too small to saturate 16 bits.
-      const hn::Repartition<int16_t, IntTag> shorts;
-      const auto pairs = [&](Ints nibbles, Ints bytes) HWY_ATTR {
-        return hn::SatWidenMulPairwiseAdd(shorts,
-                                          hn::BitCast(hn::Repartition<uint8_t, IntTag>(), nibbles),
-                                          hn::BitCast(hn::Repartition<int8_t, IntTag>(), bytes));
-      };
-      const auto both = hn::Add(pairs(low, even), pairs(high, odd));
-      return hn::Add(sums, hn::WidenMulPairwiseAdd(IntTag(), both, hn::Set(shorts, 1)));
-    }
+    // Nibbles are too small to saturate 16 bits.
+    if constexpr (kPrefersPairs)
+      return add_pairs(hn::Add(pair_sums(low, even), pair_sums(high, odd)), sums);
     return add_byte_products(high, odd, add_byte_products(low, even, sums));
   }
 

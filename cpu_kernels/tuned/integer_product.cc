@@ -16,20 +16,97 @@ HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE {
 namespace {
 
-// Without VNNI, x86 multiplies bytes only with saturation, or as pairs of 16-bit numbers. Enough
-// rows repay widening both operands beforehand: first the even bytes of all words, then the odd.
-constexpr bool kHasByteProducts = !HWY_ARCH_X86 || HWY_TARGET == HWY_AVX3_DL;
-constexpr int64_t kMinWidenedRows = 5;
+constexpr int kTileRows = HWY_TARGET == HWY_AVX3_DL ? 6 : 4;  // As many as the registers hold.
+constexpr int64_t kBlockRows = 192;                           // They stay in the second cache.
 
-constexpr int kTileRows = HWY_ARCH_X86 ? 6 : 4;  // As many as the registers hold.
-constexpr int64_t kBlockRows = 192;              // They stay in the second cache.
+constexpr int64_t kVectorBytes = int64_t{kLanes} * kWordBytes;
 
-using PairTag = hn::Repartition<int16_t, IntTag>;
+// A strip as it is stored, with a step for each word.
+struct StoredSteps {
+  StripCells<int32_t> cells;
+  int64_t count;
 
-// Masked stores are slow on some processors.
-HWY_INLINE void store_some(Ints cells, int32_t* to, int64_t most) {
-  most >= kLanes ? hn::StoreU(cells, IntTag(), to) : hn::StoreN(cells, IntTag(), to, most);
-}
+  HWY_INLINE int64_t word(int64_t step) const { return step; }
+  HWY_INLINE Ints codes(int v, int64_t step) const { return cells.load_ahead(IntTag(), v, step); }
+  static HWY_INLINE Ints add(Ints a, Ints b, Ints sums) { return add_byte_products(a, b, sums); }
+};
+
+// A copy of a strip for pair_sums, which is safe where two neighbouring codes add up to at most 128
+// in magnitude. Trained weights mostly do. A word where they do not takes two steps, one for its
+// even codes and one for its odd.
+struct SafeSteps {
+  static constexpr int kWordsPerSplit = 4;
+  static constexpr int kSpareSplits = 8;
+
+  int32_t* cells;
+  int32_t* words;
+  int64_t count = 0;
+
+  // Gives up where too many words do.
+  bool fill(const StoredSteps& stored) {
+    const PairTag d;
+    int64_t step = 0;
+    for (int64_t word = 0; word < stored.count; ++word) {
+      Ints codes[kStripVectors];
+      auto most = hn::Zero(d);
+      HWY_UNROLL(4)
+      for (int v = 0; v < kStripVectors; ++v) {
+        codes[v] = stored.codes(v, word);
+        most = hn::Max(most, hn::Abs(pair_sums(hn::Set(IntTag(), 0x01010101), codes[v])));
+      }
+      // With no branch, which would be hard to predict. The next word may overwrite the second
+      // step.
+      const int splits = hn::AllFalse(d, hn::Gt(most, hn::Set(d, kSignOffset))) ? 0 : 1;
+      const Ints odd = hn::Set(IntTag(), static_cast<int32_t>(splits * 0xff00ff00));
+      int32_t* to = cells + step * kStripColumns;
+      HWY_UNROLL(4)
+      for (int v = 0; v < kStripVectors; ++v, to += kLanes) {
+        hn::StoreU(hn::AndNot(odd, codes[v]), IntTag(), to);
+        hn::StoreU(hn::And(odd, codes[v]), IntTag(), to + kStripColumns);
+      }
+      words[step] = words[step + 1] = static_cast<int32_t>(word);
+      step += 1 + splits;
+      if (step - word > word / kWordsPerSplit + kSpareSplits) return false;
+    }
+    count = step;
+    return true;
+  }
+
+  HWY_INLINE int64_t word(int64_t step) const { return words[step]; }
+  HWY_INLINE Ints codes(int v, int64_t step) const {
+    return hn::LoadU(IntTag(), cells + step * kStripColumns + v * kLanes);
+  }
+  static HWY_INLINE Ints add(Ints a, Ints b, Ints sums) { return add_pairs(pair_sums(a, b), sums); }
+};
+
+// A copy of a strip in 16 bits: the even codes of all words, and then the odd. Each row has its own
+// such copy after its bytes.
+struct WideSteps {
+  int32_t* cells;
+  int64_t count;
+
+  HWY_INLINE WideSteps(const StoredSteps& stored, int32_t* to)
+      : cells(to), count(2 * stored.count) {
+    for (int64_t word = 0; word < stored.count; ++word) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kStripVectors; ++v, to += kLanes) {
+        const auto pairs = hn::BitCast(PairTag(), stored.codes(v, word));
+        hn::StoreU(hn::BitCast(IntTag(), hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs))), IntTag(), to);
+        hn::StoreU(hn::BitCast(IntTag(), hn::ShiftRight<8>(pairs)), IntTag(),
+                   to + stored.count * kStripColumns);
+      }
+    }
+  }
+
+  HWY_INLINE int64_t word(int64_t step) const { return count / 2 + step; }
+  HWY_INLINE Ints codes(int v, int64_t step) const {
+    return hn::LoadU(IntTag(), cells + step * kStripColumns + v * kLanes);
+  }
+  static HWY_INLINE Ints add(Ints a, Ints b, Ints sums) {
+    const PairTag d;
+    return hn::Add(sums, hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(d, a), hn::BitCast(d, b)));
+  }
+};
 
 // What a row adds to the corrections, as unsigned bytes.
 struct RowTerms {
@@ -44,9 +121,9 @@ class Multiplier {
         plan_(product.plan),
         rows_(plan_.rows.value()),
         words_(plan_.words()),
-        widens_(!kHasByteProducts && rows_ >= kMinWidenedRows),
-        steps_(widens_ ? 2 * words_ : words_),
-        a_(context, rows_ * steps_),
+        copies_strips_(kPrefersPairs && rows_ > kTileRows),
+        row_bytes_(words_ * kWordBytes * (copies_strips_ ? 3 : 1)),
+        a_(context, rows_ * row_bytes_),
         terms_(context, rows_) {}
 
   void run(CpuContext& context) {
@@ -58,11 +135,11 @@ class Multiplier {
     const int64_t grain =
         grain_for(plan_.depth * kStripColumns * ceil_div(std::min(rows_, kBlockRows), kTileRows));
     threads.parallel_for(ceil_div(rows_, kBlockRows) * strips, grain, [&](int64_t i, int64_t end) {
-      std::optional<Scratch<int32_t>> widened;
-      if (widens_) widened.emplace(context, steps_ * kStripColumns);
+      std::optional<Scratch<int32_t>> copy;
+      if (copies_strips_) copy.emplace(context, 2 * words_ * (kStripColumns + 1));
       for (; i < end; ++i)
         multiply_block(i / strips * kBlockRows, i % strips * kStripColumns,
-                       widened ? widened->data() : nullptr);
+                       copy ? copy->data() : nullptr);
     });
   }
 
@@ -71,24 +148,28 @@ class Multiplier {
   void prepare_row(int64_t row) {
     const hn::Repartition<uint8_t, IntTag> bytes;
     const hn::Repartition<uint64_t, IntTag> wide;
-    const int64_t source_row = product_.a_matrix * rows_ + row;
+    const int64_t source_row = product_.a_matrix * rows_ + row, padded = words_ * kWordBytes;
     const uint8_t* from = product_.in.a + source_row * plan_.depth;
-    int32_t* to = a_.data() + row * steps_;
+    uint8_t* to = a_.data() + row * row_bytes_;
     const auto flip = hn::Set(bytes, plan_.a_signed ? kSignOffset : 0);
     auto sums = hn::Zero(wide);
-    for (int64_t k = 0; k < plan_.depth; k += hn::Lanes(bytes)) {
-      const auto codes = hn::Xor(k + kLanes * kWordBytes <= plan_.depth
-                                     ? hn::LoadU(bytes, from + k)
-                                     : hn::LoadNOr(flip, bytes, from + k, plan_.depth - k),
-                                 flip);
-      const int64_t word = k / kWordBytes;
-      Ints cells = hn::BitCast(IntTag(), codes);
-      if (widens_) {
-        const Ints even = hn::Set(IntTag(), 0x00ff00ff);
-        store_some(hn::And(hn::ShiftRight<8>(cells), even), to + words_ + word, words_ - word);
-        cells = hn::And(cells, even);
+    for (int64_t k = 0; k < plan_.depth; k += kVectorBytes) {
+      // Partial loads and stores are slow on some processors.
+      const bool is_whole = k + kVectorBytes <= plan_.depth;
+      const auto codes =
+          hn::Xor(flip, is_whole ? hn::LoadU(bytes, from + k)
+                                 : hn::LoadNOr(flip, bytes, from + k, plan_.depth - k));
+      const auto store = [&](auto cells, int part) HWY_ATTR {
+        uint8_t* at = to + part * padded + k;
+        is_whole ? hn::StoreU(hn::BitCast(bytes, cells), bytes, at)
+                 : hn::StoreN(hn::BitCast(bytes, cells), bytes, at, padded - k);
+      };
+      store(codes, 0);
+      if (copies_strips_) {
+        const auto pairs = hn::BitCast(hn::RebindToUnsigned<PairTag>(), codes);
+        store(hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)), 1);
+        store(hn::ShiftRight<8>(pairs), 2);
       }
-      store_some(cells, to + word, words_ - word);
       sums = hn::Add(sums, hn::SumsOf8(codes));
     }
     const int32_t zero =
@@ -131,54 +212,28 @@ class Multiplier {
     }
   }
 
-  void widen(const StripCells<int32_t>& b, int32_t* to) const {
-    for (int64_t word = 0; word < words_; ++word) {
-      HWY_UNROLL(4)
-      for (int v = 0; v < kStripVectors; ++v, to += kLanes) {
-        const auto pairs = hn::BitCast(PairTag(), b.load_ahead(IntTag(), v, word));
-        const auto even = hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)),
-                   odd = hn::ShiftRight<8>(pairs);
-        hn::StoreU(hn::BitCast(IntTag(), even), IntTag(), to);
-        hn::StoreU(hn::BitCast(IntTag(), odd), IntTag(), to + words_ * kStripColumns);
-      }
-    }
-  }
-
-  static HWY_INLINE Ints load(const StripCells<int32_t>& b, int v, int64_t step) {
-    return b.load_ahead(IntTag(), v, step);
-  }
-  static HWY_INLINE Ints load(const int32_t* widened, int v, int64_t step) {
-    return hn::LoadU(IntTag(), widened + step * kStripColumns + v * kLanes);
-  }
-
   // Rows past the last repeat it.
-  template <int kRows, typename Strip>
-  HWY_NOINLINE void sum_tile(const Strip b, int64_t first_row, Ints* results) {
-    const int32_t* a[kRows];
+  template <int kRows, typename Steps>
+  HWY_NOINLINE void sum_tile(const Steps b, int64_t first_row, Ints* results) {
+    const uint8_t* a[kRows];
     Ints sums[kRows][kStripVectors];
     HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) {
-      a[r] = a_.data() + std::min(first_row + r, rows_ - 1) * steps_;
+      a[r] = a_.data() + std::min(first_row + r, rows_ - 1) * row_bytes_;
       HWY_UNROLL(4)
       for (int v = 0; v < kStripVectors; ++v) sums[r][v] = hn::Zero(IntTag());
     }
-    for (int64_t step = 0, steps = steps_; step < steps; ++step) {
+    for (int64_t step = 0; step < b.count; ++step) {
+      const int64_t word = b.word(step);
       Ints codes[kStripVectors];
       HWY_UNROLL(4)
-      for (int v = 0; v < kStripVectors; ++v) codes[v] = load(b, v, step);
+      for (int v = 0; v < kStripVectors; ++v) codes[v] = b.codes(v, step);
       HWY_UNROLL(6)
       for (int r = 0; r < kRows; ++r) {
-        const Ints factors = hn::Set(IntTag(), a[r][step]);
+        const Ints factors = repeated_word(a[r] + word * kWordBytes);
         HWY_UNROLL(4)
-        for (int v = 0; v < kStripVectors; ++v) {
-          if constexpr (std::is_pointer_v<Strip>) {
-            sums[r][v] = hn::Add(sums[r][v],
-                                 hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(PairTag(), factors),
-                                                         hn::BitCast(PairTag(), codes[v])));
-          } else {
-            sums[r][v] = add_byte_products(factors, codes[v], sums[r][v]);
-          }
-        }
+        for (int v = 0; v < kStripVectors; ++v)
+          sums[r][v] = Steps::add(factors, codes[v], sums[r][v]);
       }
     }
     HWY_UNROLL(24)
@@ -202,22 +257,25 @@ class Multiplier {
         result = hn::IfThenElse(hn::RebindMask(d, hn::IsNaN(real)), hn::Set(d, INT32_MAX),
                                 hn::BitCast(d, real));
       }
-      store_some(result, y + column, columns - column);
+      column + kLanes <= columns ? hn::StoreU(result, d, y + column)
+                                 : hn::StoreN(result, d, y + column, columns - column);
     }
   }
 
-  void multiply_block(int64_t first_row, int64_t column, int32_t* widened) {
+  void multiply_block(int64_t first_row, int64_t column, int32_t* copy) {
     const StripCells<int32_t> b(product_.in.b + product_.b_matrix * plan_.matrix_words(), column,
                                 plan_.columns, words_ + 1);
     ColumnTerms terms{};
     find_column_terms(b, column, terms);
-    if (kHasByteProducts || !widens_) return multiply_rows(b, first_row, column, terms);
-    widen(b, widened);
-    multiply_rows<const int32_t*>(widened, first_row, column, terms);
+    const StoredSteps stored{b, words_};
+    if (!kPrefersPairs || !copies_strips_) return multiply_rows(stored, first_row, column, terms);
+    SafeSteps safe{copy, copy + 2 * words_ * kStripColumns};
+    safe.fill(stored) ? multiply_rows(safe, first_row, column, terms)
+                      : multiply_rows(WideSteps(stored, copy), first_row, column, terms);
   }
 
-  template <typename Strip>
-  void multiply_rows(const Strip& b, int64_t first_row, int64_t column, const ColumnTerms& terms) {
+  template <typename Steps>
+  void multiply_rows(const Steps& b, int64_t first_row, int64_t column, const ColumnTerms& terms) {
     const int64_t end = std::min(first_row + kBlockRows, rows_);
     for (int64_t row = first_row; row < end; row += kTileRows) {
       Ints sums[kTileRows * kStripVectors];
@@ -235,9 +293,9 @@ class Multiplier {
   const IntegerProductPlan& plan_;
   int64_t rows_;
   int64_t words_;
-  bool widens_;
-  int64_t steps_;  // The cells of a row of `a_`.
-  Scratch<int32_t> a_;
+  bool copies_strips_;
+  int64_t row_bytes_;
+  Scratch<uint8_t> a_;
   Scratch<RowTerms> terms_;
 };
 

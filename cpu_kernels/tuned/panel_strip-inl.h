@@ -69,6 +69,20 @@ HWY_INLINE Ints add_byte_products(Ints unsigned_bytes, Ints signed_bytes, Ints s
       hn::BitCast(hn::Repartition<int8_t, IntTag>(), signed_bytes), sums);
 }
 
+// Without VNNI, x86 is faster at sums of two such products, which saturate at 16 bits.
+inline constexpr bool kPrefersPairs = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+using PairTag = hn::Repartition<int16_t, IntTag>;
+
+HWY_INLINE hn::Vec<PairTag> pair_sums(Ints unsigned_bytes, Ints signed_bytes) {
+  return hn::SatWidenMulPairwiseAdd(PairTag(),
+                                    hn::BitCast(hn::Repartition<uint8_t, IntTag>(), unsigned_bytes),
+                                    hn::BitCast(hn::Repartition<int8_t, IntTag>(), signed_bytes));
+}
+
+HWY_INLINE Ints add_pairs(hn::Vec<PairTag> pairs, Ints sums) {
+  return hn::Add(sums, hn::WidenMulPairwiseAdd(IntTag(), pairs, hn::Set(PairTag(), 1)));
+}
+
 }  // namespace winnow::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -1,4 +1,4 @@
-// ConvInteger and QLinearConv with constant filters, as ops that have fast kernels on both devices.
+// The layers of a convolutional network on bytes, as ops that have fast kernels on both devices.
 #include <algorithm>
 
 #include "graph/load/vendor/quantized_terms.h"
@@ -156,6 +156,15 @@ bool lower_integer_convolutions(Node& node, Sweep& sweep) {
   const IntegerConv conv(node, sweep);
   return conv.can_lower(sweep) &&
          expand_in_place(node, sweep, [&](Expansion& add) { return conv.lower(add); });
+}
+
+bool pool_bytes_as_floats(Node& node, Sweep& sweep) {
+  if (!is_op(node, "MaxPool") || !gives_only_inference(node)) return false;
+  const DType type = sweep.element(node.inputs[0]);
+  if (type != DType::kInt8 && type != DType::kUint8) return false;
+  return expand_in_place(node, sweep, [&](Expansion& add) {
+    return add.input(0).to(DType::kFloat32).op("MaxPool", {}, node.attributes).to(type);
+  });
 }
 
 }  // namespace winnow

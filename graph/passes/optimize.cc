@@ -31,7 +31,7 @@ void optimize(Model& model, const OptimizeOptions& options) {
                {remove_no_ops, inline_constant_if, fold(Conversions::kKeep), remove_empty_guard(),
                 lower_compress, fuse_embedding_bag, fuse_bag_sequence});
     Sweep::run(model, {remove_no_ops, convert_after_gather, lower_quantized_products,
-                       lower_integer_convolutions});
+                       lower_integer_convolutions, pool_bytes_as_floats});
     Sweep::run(model, {remove_no_ops, fold(Conversions::kFoldIfSmall), pack_integer_weights});
     Sweep::run(model, {fold(Conversions::kFoldIfSmall)});
     Sweep::run(model, {merge_duplicates(options)});

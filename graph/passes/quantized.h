@@ -24,6 +24,9 @@ bool lower_quantized_products(Node& node, Sweep& sweep);
 // ConvInteger and QLinearConv become MatMulInteger over patches, or with groups a float Conv.
 bool lower_integer_convolutions(Node& node, Sweep& sweep);
 
+// MaxPool of bytes goes through floats, which hold them exactly.
+bool pool_bytes_as_floats(Node& node, Sweep& sweep);
+
 // MatMulInteger with constant weights gets them in panels.
 bool pack_integer_weights(Node& node, Sweep& sweep);
 

@@ -19,6 +19,10 @@ def scales(*shape):
     return np.abs(floats(*shape, seed=1)) / 50 + np.float32(0.01)
 
 
+def working_ops(model):
+    return [op for op in model.ops(X) if op != "Identity"]
+
+
 def graph(body, outputs="y"):
     return f"g (float[n, {DEPTH}] x) => ({outputs}) {{ {body} }}"
 
@@ -86,7 +90,7 @@ def test_a_statically_quantised_layer_multiplies_bytes(tmp_path, device):
     weights = {"q": codes(COLUMNS, DEPTH), "s": scales(COLUMNS), "b": floats(COLUMNS)}
     model = SavedModel(tmp_path, graph(body), **weights, step=scales(), zero=np.uint8(120))
     model.assert_rewrites_change_nothing(X, device=device, rtol=1e-4)
-    assert model.ops(X) == ["QuantizeLinear", "PackedMatMulInteger"]
+    assert working_ops(model) == ["QuantizeLinear", "PackedMatMulInteger"]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -97,7 +101,7 @@ def test_qlinear_matmul_multiplies_packed_bytes(tmp_path, device):
     weights |= {"step": scales(), "zero": np.uint8(120), "wide": np.float32(0.7)}
     model = SavedModel(tmp_path, graph(body), **weights)
     model.assert_rewrites_change_nothing(X, device=device)
-    assert model.ops(X) == ["QuantizeLinear", "PackedMatMulInteger", "QuantizeLinear"]
+    assert working_ops(model) == ["QuantizeLinear", "PackedMatMulInteger", "QuantizeLinear"]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -142,6 +146,15 @@ def test_integer_convolutions_keep_their_sums(tmp_path, filters, attributes, pro
     ops = model.ops(x)
     assert not {"ConvInteger", "QLinearConv"} & set(ops)
     assert any(op.startswith(product) for op in ops)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_pool_of_bytes_keeps_its_results_where_a_window_is_only_padding(tmp_path, dtype):
+    x = codes(1, 2, 5, dtype=dtype)
+    pool = "MaxPool<kernel_shape = [2], pads = [2, 0]>"
+    model = SavedModel(tmp_path, f"g ({x.dtype}[1, 2, 5] x) => (y) {{ y = {pool}(x) }}")
+    model.assert_rewrites_change_nothing(x)
+    assert "Cast" in model.ops(x)
 
 
 def test_a_convolution_with_bad_attributes_is_still_refused(tmp_path):

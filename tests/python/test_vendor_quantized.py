@@ -76,7 +76,7 @@ SHUFFLED = np.random.default_rng(0).permutation(96).astype(np.int32)
         {"accuracy_level": 4, "block": 16, "rows": 9},
         {"accuracy_level": 4, "block": 128, "bits": 8},
         {"accuracy_level": 4, "zeros": "real"},
-        {"groups": SHUFFLED // 32, "zeros": "packed"},
+        {"groups": SHUFFLED // 32, "zeros": "real"},
         {"groups": SHUFFLED % 5 % 3, "bias": normal(21)},
     ],
     ids=lambda options: "-".join(options),
@@ -86,6 +86,16 @@ def test_matmul_nbits(options):
     expected = call.on_ort()
     call.gives(expected, 1e-4)
     nbits(**options).gives(expected, 1e-4)
+
+
+def test_g_idx_picks_packed_zero_points_too():
+    # ONNX Runtime 1.26 passes over these, so it gets them as reals.
+    call, twin = (nbits(groups=SHUFFLED // 32, zeros=kind) for kind in ("packed", "real"))
+    nibbles = np.stack([call.feeds["x3"] & 15, call.feeds["x3"] >> 4], -1)
+    twin.feeds["x3"] = nibbles.reshape(21, 4)[:, :3].astype(np.float32)
+    expected = frozen(twin).on_ort()
+    call.gives(expected, 1e-4)
+    frozen(call).gives(expected, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +121,7 @@ def test_matmul_nbits_refuses(options, message):
         (ml_dtypes.uint4, (20, 5, 2), (2, 5, 2), (2, 5, 2), {"quantize_axis": 0, "gather_axis": 1}),
         (ml_dtypes.int4, (20, 4), (2, 4), (2, 4), {"quantize_axis": 0}),
         (ml_dtypes.int4, (3, 20), (3, 2), (3, 2), {"gather_axis": -1}),
-        (u8, (7, 24), (7, 3), (7, 2), {}),
+        (u8, (7, 32), (7, 4), (7, 2), {}),
         (u8, (7, 2, 32), (7, 2, 2), (7, 2, 2), {"bits": 8, "quantize_axis": 2}),
     ],
 )
@@ -128,6 +138,12 @@ def test_gather_block_quantized(dtype, shape, blocks, zeros, attributes, has_zer
     constant.feeds["x1"] = np.int64([20])
     with pytest.raises(winnow.Error, match="out of range"):
         constant.run()
+
+
+def test_each_row_of_zero_points_starts_at_a_byte():
+    # As ONNX Runtime's quantiser writes them. Its 1.26 kernel reads them as one list.
+    inputs = [np.full((2, 8), 0x97, u8), np.int64([1]), np.float32([[1], [2]]), u8([[1], [4]])]
+    Call("GatherBlockQuantized", inputs, block_size=16).gives([np.float32([[6, 10] * 8])], 0)
 
 
 def lstm(directions=1, per_column=False, dtype=i8, extra=(None,) * 4, **attributes):
@@ -179,9 +195,7 @@ def layers():
             "QGemm", [*tensor(9, 5), weights(7, 9), scales(), i8(3)], transA=1, transB=1, alpha=0.7
         ),
         Call("QLinearAdd", [*IMAGE, *tensor(3, 1, 1, seed=1), *result()]),
-        Call(
-            "QLinearAdd", [*tensor(9, dtype=i8)[:2], None, *tensor(9, dtype=i8, seed=1), scales()]
-        ),
+        Call("QLinearAdd", [*tensor(9, dtype=i8), *tensor(9, dtype=i8, seed=1), scales()]),
         Call("QLinearMul", [*IMAGE, *tensor(4, seed=1), *result()]),
         Call("QLinearSigmoid", [*IMAGE, *result()]),
         Call("QLinearLeakyRelu", [*tensor(40, dtype=i8), *result(i8)], alpha=0.3),

@@ -24,7 +24,8 @@ Case make_case(const Op& op, const std::vector<Tensor>& inputs) {
   OpModel model = make_op_model(op, inputs);
   Case result{std::move(model.text), std::move(model.inputs), op.tuning, true};
   result.tuning.emplace("max_host_bytes", -1);  // Or small cases would never reach a kernel.
-  result.rewrites = op.name == "Compress";      // It reaches the GPU only as NonZero and Gather.
+  // Compress reaches the GPU only as NonZero and Gather, and a pass packs constant bytes.
+  result.rewrites = op.name == "Compress" || op.name == "MatMulInteger";
   return result;
 }
 

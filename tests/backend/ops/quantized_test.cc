@@ -45,6 +45,20 @@ TEST(MatMulInteger, NoSumSaturatesOnAnyInstructionSet) {
   });
 }
 
+// Pairs of these codes add up to just what 16 bits hold, but for a few.
+TEST(MatMulInteger, AFewLargeWeightsDoNotSaturateEither) {
+  on_each_instruction_set([] {
+    for (const int64_t usual : {-64, 64}) {
+      Tensor b = filled(kInt8, {131, 70}, usual);
+      for (int64_t at = 0; at < b.size(); at += 1511)
+        b.mutable_values<int8_t>()[at] =
+            static_cast<int8_t>(usual + usual / 64 * (1 + at % 2 * 62));
+      for (const Tensor& a : {filled(kUint8, {5, 131}, 255), bytes(kUint8, {14, 131})})
+        EXPECT_TRUE(tuned_agrees({.name = "MatMulInteger", .constants = {1}}, {a, b}));
+    }
+  });
+}
+
 TEST(MatMulInteger, TunedKernelsMatchTheReferenceAcrossTileEdges) {
   on_each_instruction_set([] {
     for (const int64_t rows : {1, 2, 3, 11, 197})
