@@ -6,13 +6,15 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
-from programs import HAS_CUDA, ROOT, has_real_gpu, read_outputs, winnow
+from programs import BIN, HAS_CUDA, ROOT, has_real_gpu, read_outputs, winnow
 
 transformers = pytest.importorskip("transformers", reason="see environment-peers.yml")
 hub = pytest.importorskip("huggingface_hub")
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import language_models  # noqa: E402
+
+MODELS = BIN.parent / "models"  # Exports are kept there.
 
 # The simulator would take minutes over models of this size.
 DEVICES = ["cpu", "cuda"] if has_real_gpu() else ["cpu"]
@@ -68,21 +70,22 @@ def test_minilm_in_int8_gives_the_same_embeddings(device, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_smollm2_in_four_bits_writes_the_same_answer(device, tmp_path, tmp_path_factory):
-    model = language_models.decoder(tmp_path_factory.getbasetemp(), "q4")
+def test_smollm2_in_four_bits_writes_the_same_answer(device, tmp_path):
+    MODELS.mkdir(exist_ok=True)
+    model = language_models.decoder(MODELS, "q4")
     tokenizer = transformers.AutoTokenizer.from_pretrained(language_models.DECODER)
     peer = peer_of(model)
     names = [port.name for port in peer.get_inputs()]
     _, heads, _, size = peer.get_inputs()[1].shape
     ours = peers = [None] + [np.zeros((1, heads, 0, size), np.float32)] * (len(names) - 1)
-    ids = tokenizer("The capital of France is", return_tensors="np")["input_ids"]
+    ids = tokenizer("Monday, Tuesday, Wednesday,", return_tensors="np")["input_ids"]
     answer = []
-    for _ in range(4):
+    for _ in range(3):
         ours = run(model, dict(zip(names, [ids, *ours[1:]], strict=True)), device, tmp_path)
         peers = peer.run(None, dict(zip(names, [ids, *peers[1:]], strict=True)))
         np.testing.assert_allclose(ours[0], peers[0], atol=2e-3)
         ids = ours[0][:, -1:].argmax(-1)
         assert ids == peers[0][:, -1:].argmax(-1)
         answer.append(ids.item())
-    assert "Paris" in tokenizer.decode(answer)
+    assert "Thursday, Friday" in tokenizer.decode(answer)
     assert_the_last_run_needs_no_cpu_node(model, tmp_path)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import winnow
 from onnx import numpy_helper
-from vendor_calls import Call, int32, normal
+from vendor_calls import DEVICE, Call, int32, normal
 
 u8, i8 = np.uint8, np.int8
 
@@ -235,7 +235,8 @@ def layers():
 def test_a_layer_agrees_with_onnx_runtime(place):
     call = layers()[place]
     expected = call.on_ort()
-    call.gives(expected)
+    if name_of(call) != "QLinearConv" or DEVICE == "cpu":  # The GPU needs constant filters.
+        call.gives(expected)
     frozen(call).gives(expected)
 
 

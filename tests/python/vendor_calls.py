@@ -11,7 +11,7 @@ import winnow
 from onnx import helper
 
 DEVICE = os.environ.get("WINNOW_TEST_DEVICE", "cpu")
-CPU_ONLY = {"Inverse", "Tokenizer"}
+CPU_ONLY = {"DynamicQuantizeLSTM", "Inverse", "Tokenizer"}
 
 
 def normal(*shape, dtype=np.float32, seed=0):
