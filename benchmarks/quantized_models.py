@@ -1,6 +1,6 @@
 """Writes quantised models and their float twins for cpu_models.py, each with its inputs.
 
-The pretrained ones are downloaded, and need the packages of environment-peers.yml.
+It needs the packages of environment-peers.yml, and downloads the pretrained models.
 """
 
 import argparse
