@@ -55,6 +55,8 @@ constexpr TuningEntry kTable[] = {
     {"nms_min_chained_boxes", 768, "So it does with fewer boxes than this"},
     {"nms_min_chained_limit", 128, "And with a lower limit than this"},
     {"nms_max_unchained_boxes", 1 << 18, "Unless it has more boxes than this"},
+    {"nms_max_unchained_limit", 16 << 10,
+     "With a higher limit and no score threshold, any number of lists is chained"},
     {"nms_min_pruned_boxes", 4096,
      "Chained lists are first pruned by position, from this limit and this many candidates on"},
     {"nms_tile_boxes", 384, "About how many candidates share a tile in that pruning", 1, 2048},

@@ -27,9 +27,10 @@ struct MergeSortSync {
 };
 
 // One block's part in the sort. Its row comes from, and goes to, a `Row` with
-//   uint32_t places()                   how many of the row's places are in use
-//   int load(first, end, Entry* to)     the entries at those places, and their number; for the
-//   block void store(rank, entry) void store_length(length)           from one thread
+//   places()               which says how many of the row's places are in use;
+//   load(first, end, to)   in which the block copies the entries at those places, and counts them;
+//   store(rank, entry)     which takes one entry of the result;
+//   store_length(length)   which one thread calls.
 template <typename Entry>
 class MergeSort {
  public:

@@ -62,8 +62,7 @@ struct TileStorage {
 
 // The ranker keeps this order among equal digits: by warp, then by item, then by lane.
 __device__ int place_in_tile(int item) {
-  return threadIdx.x / kWarpSize * (kWarpSize * kPerThread) + item * kWarpSize +
-         threadIdx.x % kWarpSize;
+  return threadIdx.x / kLanes * (kLanes * kPerThread) + item * kLanes + lane_id();
 }
 
 // The pairs of one tile, in its threads' registers. Padding has every bit set, so it stays last.

@@ -1,4 +1,4 @@
-// Two regimes, neither of which makes an overlap matrix. Many lists get a block each. A few long
+// Two regimes, neither of which makes an overlap matrix. Many lists get a block each. Long
 // lists get the whole device, in nms_chain.cu.
 #include "cuda_kernels/select/nms.h"
 
@@ -12,6 +12,7 @@ namespace {
 
 using namespace nms;
 
+// The pointers are the op's three inputs, a BlockListsScratch, and the op's output.
 __global__ void __launch_bounds__(kThreads, 2)
     nms_block_lists(Problem problem, int round, const float* boxes, const float* scores,
                     const float* threshold, BlockListsSync* sync, Box* overflow, uint32_t* indices,
@@ -42,17 +43,23 @@ void launch_block_lists(const Problem& problem, const NmsBuffers& buffers, Recor
   });
 }
 
+bool is_worth_chaining(const NmsPlan& plan, const Recorder& recorder) {
+  const int64_t boxes = plan.boxes.capacity(), limit = plan.limit.capacity();
+  // Every box is then a candidate, and one block would test each against all that it has kept.
+  if (!plan.rule.has_score_threshold && limit > recorder.tuning("nms_max_unchained_limit"))
+    return true;
+  return plan.most_lists() <= recorder.tuning("nms_max_chained_lists") &&
+         boxes >= recorder.tuning("nms_min_chained_boxes") &&
+         (limit >= recorder.tuning("nms_min_chained_limit") ||
+          boxes > recorder.tuning("nms_max_unchained_boxes"));
+}
+
 }  // namespace
 
 void launch_nms(const NmsPlan& plan, const NmsBuffers& buffers, const Dim& count,
                 Recorder& recorder) {
   const Problem problem{plan, count, index_bits_for(plan.boxes.capacity())};
-  const int64_t boxes = plan.boxes.capacity();
-  const bool is_chained = plan.most_lists() <= recorder.tuning("nms_max_chained_lists") &&
-                          boxes >= recorder.tuning("nms_min_chained_boxes") &&
-                          (plan.limit.capacity() >= recorder.tuning("nms_min_chained_limit") ||
-                           boxes > recorder.tuning("nms_max_unchained_boxes"));
-  (is_chained ? launch_chain : launch_block_lists)(problem, buffers, recorder);
+  (is_worth_chaining(plan, recorder) ? launch_chain : launch_block_lists)(problem, buffers, recorder);
 }
 
 }  // namespace winnow

@@ -89,16 +89,21 @@ struct ListToSort {
   __device__ void store_length(uint32_t length) const { *sorted.length = length; }
 };
 
+// The pointers are the op's three inputs, the pruning's results, MergeSort's two pieces of scratch,
+// and the SortedLists.
 __global__ void __launch_bounds__(kThreads, 2)
     nms_sort(Problem problem, MergeSortPlan<Entry> plan, ChainShape shape, const float* boxes,
              const float* scores, const float* threshold, Pruning* prunings, Entry* runs,
              MergeSortSync* sync, Box* sorted, Run run) {
   static_assert(kThreads == kMergeSortThreads);
+
+  // Clear the chain's flags.
   Flag* flags = SortedList(shape, sorted, 0).keep_masks;
   for (int64_t at = blockIdx.x * kThreads + threadIdx.x; at < shape.flags();
        at += gridDim.x * kThreads)
     flags[at] = {};
 
+  // Sort the list. Its last block clears what the pruning left.
   const MergeSort<Entry> sort(plan, runs, sync);
   const List list(problem, run, sort.row());
   Pruning& pruning = prunings[list.index];

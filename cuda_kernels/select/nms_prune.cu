@@ -1,9 +1,9 @@
 // A box's fate depends only on better boxes that touch it, on theirs, and so on, and such chains
 // are nearly always short. So the plane is cut into tiles, and a block suppresses among the boxes
-// in and around each. It counts a box as
+// in and around each. To that block, a box is
 //   suppressed   if a box that is surely kept conflicts with it;
-//   surely kept  if it sees all that could conflict with it, and the better of those are
-//   suppressed; undecided    otherwise.
+//   surely kept  if all its possible conflicts are in sight, and the better ones are suppressed;
+//   undecided    otherwise.
 // The first two are what the sequential algorithm finds, by induction on the order of score. The
 // chain decides the rest. Leaving out suppressed boxes changes nothing for it.
 #include "cuda_kernels/select/nms_prune.cuh"
@@ -120,11 +120,11 @@ class SliceBinner {
   }
 
   // Returns false if the copies find no room.
-  __device__ bool bin(const PruningPlan& plan, uint32_t slice, const Scratch& scratch) {
+  __device__ bool bin(const NmsRule& rule, const PruningPlan& plan, uint32_t slice, const Scratch& scratch) {
     // Make a histogram of the tiles.
     cursors_[threadIdx.x] = 0;
     tiling_.copy_from(*scratch.tiling);
-    for_each_copy([&](int, uint32_t tile, uint32_t) { atomicAdd(&cursors_[tile], 1); });
+    for_each_copy(rule, [&](int, uint32_t tile, uint32_t) { atomicAdd(&cursors_[tile], 1); });
 
     // Scan it.
     const uint32_t count = cursors_[threadIdx.x];
@@ -136,7 +136,7 @@ class SliceBinner {
     __syncthreads();
 
     // Order the copies on chip, so that they are written in whole sectors.
-    for_each_copy([&](int i, uint32_t tile, uint32_t placement) {
+    for_each_copy(rule, [&](int i, uint32_t tile, uint32_t placement) {
       order_[atomicAdd(&cursors_[tile], 1)] = i << kPlacementBits | placement;
     });
     for (uint32_t at = threadIdx.x; at < total; at += kThreads) {
@@ -151,12 +151,12 @@ class SliceBinner {
 
  private:
   template <typename Visit>
-  __device__ void for_each_copy(const Visit& visit) const {
+  __device__ void for_each_copy(const NmsRule& rule, const Visit& visit) const {
 #pragma unroll 1
     for (int i = threadIdx.x; i < kSliceBoxes; i += kThreads)
       if (const Box box = boxes_[i]; !is_empty(box))
         tiling_.for_each_tile_seeing(
-            box, [&](uint32_t tile, uint32_t placement) { visit(i, tile, placement); });
+            core_of(box, rule), [&](uint32_t tile, uint32_t placement) { visit(i, tile, placement); });
     __syncthreads();
   }
 
@@ -297,7 +297,22 @@ union OnChip {
   TileSuppressor suppressor;
 };
 
+// Returns false if a sample shows that pruning would not pay: the candidates are few, or most of
+// them crowd into tiles that would overflow.
+__device__ bool cut_tiles(const List& list, const StoredBoxes& boxes,
+                          const Scores<StoredScores>& scores, const PruningPlan& plan,
+                          BoxSample& sample, Tiling& tiling) {
+  const uint32_t samples = sample.draw(list, boxes, scores, plan.sample_stride);
+  const uint32_t estimate = samples * plan.sample_stride;
+  if (samples == 0 || estimate < plan.min_candidates) return false;
+  const uint32_t tiles = ::min(::max(estimate / plan.tile_boxes, 1u), plan.most_tiles);
+  const uint32_t crowd = kMaxTileCopies * 3 / 4 / plan.sample_stride;
+  return sample.cut(list, boxes, samples, ::min(tiles, samples), crowd, tiling) <= samples * 3 / 4;
+}
+
 // For each list, one block cuts the tiles, then one bins each slice, and then one takes each tile.
+// The pointers are the op's three inputs, two pieces of zeroed scratch, the lists' Scratch, and
+// their survivors.
 __global__ void __launch_bounds__(kThreads, 2)
     nms_prune(Problem problem, PruningPlan plan, const float* boxes, const float* scores,
               const float* threshold, TicketCounter* tickets, Pruning* prunings, char* all_scratch,
@@ -317,23 +332,20 @@ __global__ void __launch_bounds__(kThreads, 2)
   };
 
   if (task == 0) {
-    // Cut the tiles, unless the sample shows too few candidates to pay for them.
-    const uint32_t samples =
-        on_chip.sample.draw(list, inputs.boxes, candidates(), plan.sample_stride);
-    const uint32_t estimate = samples * plan.sample_stride;
-    if (samples == 0 || estimate < plan.min_candidates) return phases.cancel();
-    const uint32_t tiles = ::min(::max(estimate / plan.tile_boxes, 1u), plan.most_tiles);
-    on_chip.sample.cut(list, inputs.boxes, samples, ::min(tiles, samples), *scratch.tiling);
-    phases.open(kBin);
+    // Cut the tiles.
+    cut_tiles(list, inputs.boxes, candidates(), plan, on_chip.sample, *scratch.tiling)
+        ? phases.open(kBin)
+        : phases.cancel();
   } else if (const uint32_t slice = task - 1; slice < plan.slices) {
-    // Load the slice while that goes on, and then bin it. A crowded scene ends the pruning here.
+    // Load the slice while that goes on, and then bin it. Many outsize boxes end the pruning.
     on_chip.binner.load(list, inputs.boxes, candidates(), slice * kSliceBoxes, survivors);
     const bool is_binned =
-        phases.enter(kBin) == PhaseBarrier::Turn::kOpen && on_chip.binner.bin(plan, slice, scratch);
+        phases.enter(kBin) == PhaseBarrier::Turn::kOpen && on_chip.binner.bin(list.rule, plan, slice, scratch);
     if (!is_binned && threadIdx.x == 0) atomicAdd(&counts.failures, 1);
     if (!phases.is_last_to_arrive(plan.slices)) return;
     counts.failures == 0 ? phases.open(kSuppress) : phases.cancel();
   } else if (phases.enter(kSuppress) == PhaseBarrier::Turn::kOpen) {
+    // Suppress within the tile.
     on_chip.suppressor.run(list.rule, plan, slice - plan.slices, scratch, survivors);
   }
 }

@@ -143,6 +143,8 @@ struct SortedRow {
   __device__ void store_length(uint32_t /*length*/) const {}
 };
 
+// The pointers are the op's input, the radix selection's results, MergeSort's two pieces of
+// scratch, and the op's outputs. A row's last block clears its Selection.
 template <typename Key>
 __global__ void __launch_bounds__(kMergeSortThreads, 2)
     topk_sort(TopKProblem<Key> problem, MergeSortPlan<EntryOf<Key>> plan, const void* x,

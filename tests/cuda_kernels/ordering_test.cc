@@ -1,7 +1,6 @@
 // Each kernel whose blocks pass data to one another needs its releases and its acquires. gpusim
 // drops one kind, and must then report a race.
-#include "tests/gpusim/drop_order.h"
-#include "tests/gpusim/protocol.h"
+#include "tests/cuda_kernels/needs_ordering.h"
 #include "tests/support/harness.h"
 
 namespace winnow::test {
@@ -14,17 +13,8 @@ Tensor values(Extents extents) {
 void expect_needs_ordering(const std::string& kernel, const Op& op,
                            const std::vector<Tensor>& inputs) {
   if (!gpusim::active()) GTEST_SKIP() << "only gpusim sees races";
+  test::expect_needs_ordering(kernel, [&] { run(Target::kCuda, op, inputs); });
   EXPECT_TRUE(devices_agree(op, inputs));
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  for (const bool drops_acquires : {false, true}) {
-    const auto run_weakened = [&] {
-      unsetenv(gpusim::kJournalVariable);  // Or the launcher would fail the whole test program.
-      gpusim::drop_order(drops_acquires, !drops_acquires);
-      run(Target::kCuda, op, inputs);
-    };
-    EXPECT_EXIT(run_weakened(), testing::ExitedWithCode(gpusim::kFaultStatus),
-                kernel + ".*global memory race");
-  }
 }
 
 TEST(Ordering, ReduceMergesItsSegments) {

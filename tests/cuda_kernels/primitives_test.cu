@@ -1,5 +1,5 @@
 // The shared pieces of kernels, but for the sorts. Each protocol between blocks runs several times
-// on one piece of zeroed memory.
+// on one piece of zeroed memory, and must race once its orders are dropped.
 #include <gmock/gmock.h>
 
 #include <numeric>
@@ -14,6 +14,7 @@
 #include "cuda_kernels/primitives/ticket_counter.cuh"
 #include "cuda_kernels/primitives/try_lock.cuh"
 #include "tests/cuda_kernels/device_array.h"
+#include "tests/cuda_kernels/needs_ordering.h"
 
 namespace winnow::test {
 namespace {
@@ -55,8 +56,7 @@ __global__ void sum_in_last(ArrivalCounter* arrivals, bool by_warp, uint32_t* on
   for (uint32_t at = lane_id(); at < gridDim.x * kThreads; at += kLanes) atomicAdd(total, ones[at]);
 }
 
-TEST(ArrivalCounter, ShowsTheLastBlockWhatAllWroteAndReturnsToZero) {
-  WINNOW_REQUIRE_GPU();
+void check_arrival_counter() {
   const DeviceArray<ArrivalCounter> arrivals(1);
   for (const bool by_warp : {false, true}) {
     for (const uint32_t blocks : kBlockCounts) {
@@ -67,6 +67,12 @@ TEST(ArrivalCounter, ShowsTheLastBlockWhatAllWroteAndReturnsToZero) {
       EXPECT_TRUE(arrivals.is_zero());
     }
   }
+}
+
+TEST(ArrivalCounter, ShowsTheLastBlockWhatAllWroteAndReturnsToZero) {
+  WINNOW_REQUIRE_GPU();
+  expect_needs_ordering("sum_in_last", check_arrival_counter);
+  check_arrival_counter();
 }
 
 constexpr uint64_t kLargeValue = uint64_t{1} << 55;
@@ -80,8 +86,7 @@ __global__ void relay(TicketCounter* tickets, Flag* turn, uint32_t* baton, uint6
   turn->release(kLargeValue + ticket + 1, ticket + 1);
 }
 
-TEST(Flag, CarriesAValueAndWhatWasWrittenBeforeIt) {
-  WINNOW_REQUIRE_GPU();
+void check_flag() {
   constexpr uint32_t kBlocks = 20;
   const DeviceArray<TicketCounter> tickets(1);
   const DeviceArray<Flag> turn(1);
@@ -92,6 +97,12 @@ TEST(Flag, CarriesAValueAndWhatWasWrittenBeforeIt) {
   for (uint32_t ticket = 0; ticket < kBlocks; ++ticket) expected = expected * 3 + ticket;
   EXPECT_THAT(baton.read(), ElementsAre(expected));
   EXPECT_THAT(heard.read(), Each(kLargeValue));
+}
+
+TEST(Flag, CarriesAValueAndWhatWasWrittenBeforeIt) {
+  WINNOW_REQUIRE_GPU();
+  expect_needs_ordering("relay", check_flag);
+  check_flag();
 }
 
 constexpr uint32_t kPhases = 4, kPhaseBlocks = 3;
@@ -112,8 +123,7 @@ __global__ void count_phases(TicketCounter* tickets, PhaseBarrier* barrier, uint
   phase + 1 < kPhases ? barrier->open(phase + 1) : barrier->clear();
 }
 
-TEST(PhaseBarrier, ShowsAPhaseWhatTheOneBeforeWroteUntilItIsCancelled) {
-  WINNOW_REQUIRE_GPU();
+void check_phase_barrier() {
   const DeviceArray<TicketCounter> tickets(1);
   for (const uint32_t last_phase : {0, 2, 9}) {
     const DeviceArray<PhaseBarrier> barrier(1);
@@ -128,17 +138,28 @@ TEST(PhaseBarrier, ShowsAPhaseWhatTheOneBeforeWroteUntilItIsCancelled) {
   }
 }
 
+TEST(PhaseBarrier, ShowsAPhaseWhatTheOneBeforeWroteUntilItIsCancelled) {
+  WINNOW_REQUIRE_GPU();
+  expect_needs_ordering("count_phases", check_phase_barrier);
+  check_phase_barrier();
+}
+
 __global__ void count_under_lock(TryLock* lock, uint32_t* count) {
   for (bool done = threadIdx.x % 20 != 0; !done;) done = lock->try_run([&] { *count += 1; });
 }
 
-TEST(TryLock, LetsOneThreadInAtATimeAndReturnsToZero) {
-  WINNOW_REQUIRE_GPU();
+void check_try_lock() {
   const DeviceArray<TryLock> lock(1);
   const DeviceArray<uint32_t> count(1);
   count_under_lock<<<9, kThreads>>>(lock.get(), count.get());
   EXPECT_THAT(count.read(), ElementsAre(9 * 4));
   EXPECT_TRUE(lock.is_zero());
+}
+
+TEST(TryLock, LetsOneThreadInAtATimeAndReturnsToZero) {
+  WINNOW_REQUIRE_GPU();
+  expect_needs_ordering("count_under_lock", check_try_lock);
+  check_try_lock();
 }
 
 // Thread `t` appends its number t % 3 times, but the first warp nothing.
@@ -196,8 +217,7 @@ __global__ void chain_tiles(LineGroup group, TicketCounter* tickets, TileSlot<ui
   chain.leave(tile, gridDim.x, departures);
 }
 
-TEST(TileChain, SumsTheEarlierTilesAndReturnsToZero) {
-  WINNOW_REQUIRE_GPU();
+void check_tile_chain() {
   constexpr uint32_t kMostTiles = 130;
   const DeviceArray<TicketCounter> tickets(1);
   const DeviceArray<ArrivalCounter> departures(chain_counters(kMostTiles));
@@ -215,6 +235,12 @@ TEST(TileChain, SumsTheEarlierTilesAndReturnsToZero) {
       EXPECT_TRUE(slots.is_zero() && departures.is_zero()) << tiles;
     }
   }
+}
+
+TEST(TileChain, SumsTheEarlierTilesAndReturnsToZero) {
+  WINNOW_REQUIRE_GPU();
+  expect_needs_ordering("chain_tiles", check_tile_chain);
+  check_tile_chain();
 }
 
 __global__ void shift_bytes(const uint4* from, uint4* to) {

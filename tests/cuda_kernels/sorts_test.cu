@@ -8,6 +8,7 @@
 #include "cuda_kernels/primitives/partition_point.cuh"
 #include "cuda_kernels/primitives/radix_sort.h"
 #include "tests/cuda_kernels/direct_recorder.h"
+#include "tests/cuda_kernels/needs_ordering.h"
 
 namespace winnow::test {
 namespace {
@@ -80,8 +81,7 @@ __global__ void merge_numbers(MergeSortPlan<uint64_t> plan, uint64_t* scratch, M
   MergeSort<uint64_t>(plan, scratch, sync).run(row);
 }
 
-TEST(MergeSort, SortsRowsOfAnyOrderUpToTheirCapacityAndReturnsToZero) {
-  WINNOW_REQUIRE_GPU();
+void check_merge_sort() {
   constexpr int kCapacity = 330;  // 11 runs, which take three merges.
   const DeviceArray<MergeSortSync> sync(1);
   for (const auto& [count, keep, factor] : {std::tuple<uint32_t, uint32_t, uint64_t>{0, 9, 1},
@@ -107,6 +107,12 @@ TEST(MergeSort, SortsRowsOfAnyOrderUpToTheirCapacityAndReturnsToZero) {
     EXPECT_EQ(result.read(), numbers) << count << ", keeping " << keep;
     EXPECT_TRUE(sync.is_zero());
   }
+}
+
+TEST(MergeSort, SortsRowsOfAnyOrderUpToTheirCapacityAndReturnsToZero) {
+  WINNOW_REQUIRE_GPU();
+  expect_needs_ordering("merge_numbers", check_merge_sort);
+  check_merge_sort();
 }
 
 TEST(RadixSort, OrdersByTheGivenBitsAndKeepsTheOrderOfEquals) {

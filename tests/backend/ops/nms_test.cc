@@ -205,6 +205,12 @@ TEST(Nms, RefusesBadArguments) {
 TEST(Nms, ChoosesARegimeForLargeShapes) {
   EXPECT_EQ(launches(nms(), blank_scene({1, 80, 8400})), Names{"nms_block_lists"});
   EXPECT_EQ(launches(nms(), blank_scene({1, 1, 1'000'000})).size(), 2);
+  for (const int64_t boxes : {16'384, 16'385}) {
+    std::vector<Tensor> inputs = blank_scene({1, 17, boxes});
+    EXPECT_EQ(launches(nms(), inputs).size(), 1);
+    inputs.pop_back();  // The score threshold.
+    EXPECT_EQ(launches(nms(), inputs).size(), boxes == 16'384 ? 1 : 3);
+  }
 }
 
 TEST(Nms, MatchesTheReferenceOnBothSidesOfEachBoundary) {
@@ -327,18 +333,44 @@ TEST(Nms, PrunesExactlyWhereEachBoxDependsOnTheOneBefore) {
   EXPECT_TRUE(devices_agree(op, inputs));
 }
 
-TEST(Nms, PrunesExactlyWhereBoxesCrowdOneSpot) {
-  // The spot overflows its tile, and then it makes every slice overflow.
-  for (const int crowd : {2100, 4200}) {
-    std::vector<Tensor> inputs = field(Spread::kPlane, 4200);
-    for (int box = 0; box < crowd; ++box) {
-      const float scatter = crowd < 4200 ? 0 : box % 7;
-      set_box(inputs[0], box * (4200 / crowd), {scatter, scatter, 20.0f + box % 50, 20});
+// In each pair, a small box lies in a corner or along a side of a large one, with an IoU within a
+// few roundings of the threshold. Their cores then barely meet.
+TEST(Nms, PrunesExactlyWhereBoxesBarelyConflict) {
+  for (const float scale : {1.0f, 1e-23f, 1e17f}) {
+    for (const float iou_threshold : {0.25f, 0.75f}) {
+      std::vector<Tensor> inputs = field(Spread::kPlane, 600, iou_threshold);
+      const std::span<float> numbers = inputs[0].mutable_values<float>();
+      for (float& number : numbers) number *= scale;
+      for (int box = 0; box < 600; box += 2) {
+        float* pair = &numbers[4 * box];
+        const int axis = box / 2 % 2;
+        pair[2 + axis] += box % 32 < 4 ? 300 * scale : 0;  // It crosses a tile or two.
+        std::copy_n(pair, 4, pair + 4);
+        pair[6 + axis] = std::lerp(pair[axis], pair[2 + axis], iou_threshold);
+      }
+      EXPECT_TRUE(devices_agree(nms(kPruned), inputs)) << scale << ", " << iou_threshold;
     }
-    Op op = nms();
-    op.tuning["nms_tile_boxes"] = crowd < 4200 ? 1400 : 384;
-    EXPECT_TRUE(devices_agree(op, inputs)) << crowd;
   }
+}
+
+// The first `crowd` boxes move to one spot.
+std::vector<Tensor> crowded_field(int count, int crowd) {
+  std::vector<Tensor> inputs = field(Spread::kPlane, count);
+  for (int box = 0; box < crowd; ++box)
+    set_box(inputs[0], box, {float(box % 7), float(box % 11), 20.0f + box % 13, 25});
+  return inputs;
+}
+
+TEST(Nms, PrunesExactlyWhereBoxesCrowdOneSpot) {
+  // The spot overflows its tile, and then it makes pruning pointless.
+  for (const int crowd : {2300, 4200})
+    EXPECT_TRUE(devices_agree(nms(), crowded_field(4200, crowd))) << crowd;
+}
+
+TEST(Nms, StaysExactWhereOutsizeBoxesOverflowASlice) {
+  std::vector<Tensor> inputs = field(Spread::kPlane, 3000);
+  for (int box = 0; box < 100; ++box) set_box(inputs[0], box, {0, 0, 900.0f + 4 * box, 1300});
+  EXPECT_TRUE(devices_agree(nms(kPruned), inputs));
 }
 
 // Testing each box against every kept one would cost each box about four times as much.
