@@ -43,7 +43,7 @@ struct MergeSortPlan {
                   : std::clamp<int64_t>(2 * run_length, ways, kMaxOnChipBytes / sizeof(Entry));
     const int64_t most_blocks = ceil_div(limits.blocks, rows);
     sort_blocks = std::min<int64_t>(runs, most_blocks);
-    merge_blocks = std::min(ceil_div(places, spacing(ways)) + 1, most_blocks);
+    merge_blocks = merges == 0 ? 0 : std::min(ceil_div(places, spacing(ways)) + 1, most_blocks);
   }
 
   Grid grid() const {

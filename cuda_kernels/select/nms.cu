@@ -59,7 +59,8 @@ bool is_worth_chaining(const NmsPlan& plan, const Recorder& recorder) {
 void launch_nms(const NmsPlan& plan, const NmsBuffers& buffers, const Dim& count,
                 Recorder& recorder) {
   const Problem problem{plan, count, index_bits_for(plan.boxes.capacity())};
-  (is_worth_chaining(plan, recorder) ? launch_chain : launch_block_lists)(problem, buffers, recorder);
+  (is_worth_chaining(plan, recorder) ? launch_chain : launch_block_lists)(problem, buffers,
+                                                                          recorder);
 }
 
 }  // namespace winnow

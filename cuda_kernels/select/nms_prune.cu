@@ -19,9 +19,11 @@ namespace {
 
 enum Phase : uint8_t { kCut, kBin, kSuppress };
 
-// A block bins a slice of a list, and makes a copy of a box for each tile that sees it.
+// A block bins a slice of a list, and makes a copy of a box for each tile that sees it. The slices
+// share their room for copies, since one may hold a whole crowd that lies across a cut.
 constexpr int kSliceBoxes = 2 * kThreads;
-constexpr int kSliceCopies = kSliceBoxes * 5 / 2;
+constexpr int kMeanSliceCopies = kSliceBoxes * 5 / 2;
+constexpr int kMaxSliceCopies = kSliceBoxes * 8;
 constexpr int kMaxSlices = kThreads;
 
 constexpr int kSlotBits = 11;
@@ -49,10 +51,11 @@ struct Copy {
 };
 
 // The copies that one slice has for one tile.
-struct alignas(uint32_t) Bin {
-  uint16_t first;
-  uint16_t count;
+struct Bin {
+  uint32_t first : 21;
+  uint32_t count : 11;
 };
+static_assert(kMaxSlices * kMeanSliceCopies < 1 << 21 && kSliceBoxes < 1 << 11);
 
 // For each list.
 struct PruningPlan {
@@ -63,7 +66,7 @@ struct PruningPlan {
   uint32_t min_candidates;
   int64_t survivor_pitch;
 
-  WINNOW_HOST_DEVICE int64_t copies() const { return int64_t{slices} * kSliceCopies; }
+  WINNOW_HOST_DEVICE int64_t copies() const { return int64_t{slices} * kMeanSliceCopies; }
   WINNOW_HOST_DEVICE int64_t scratch_bytes() const {
     return round_up(sizeof(Tiling) + copies() * (sizeof(Box) + sizeof(Copy)) +
                         slices * most_tiles * sizeof(Bin),
@@ -73,7 +76,7 @@ struct PruningPlan {
 
 // A list's scratch. Each phase writes its part, for the next to read.
 struct Scratch {
-  Box* boxes;    // [slices, kSliceCopies], by tile within a slice.
+  Box* boxes;    // A stretch for each slice, ordered by tile.
   Copy* copies;  // Likewise.
   Tiling* tiling;
   Bin* bins;  // [slices, most_tiles].
@@ -120,20 +123,24 @@ class SliceBinner {
   }
 
   // Returns false if the copies find no room.
-  __device__ bool bin(const NmsRule& rule, const PruningPlan& plan, uint32_t slice, const Scratch& scratch) {
+  __device__ bool bin(const NmsRule& rule, const PruningPlan& plan, uint32_t slice,
+                      const Scratch& scratch, uint32_t* copies_taken) {
     // Make a histogram of the tiles.
     cursors_[threadIdx.x] = 0;
     tiling_.copy_from(*scratch.tiling);
     for_each_copy(rule, [&](int, uint32_t tile, uint32_t) { atomicAdd(&cursors_[tile], 1); });
 
-    // Scan it.
+    // Scan it, and reserve whole sectors of the scratch.
     const uint32_t count = cursors_[threadIdx.x];
     const auto [before, total] = whole_block().scan(count);
-    if (total > kSliceCopies) return false;
+    if (total > kMaxSliceCopies) return false;
+    constexpr int kCopiesPerSector = 32 / sizeof(Copy);
+    if (threadIdx.x == 0) first_ = atomicAdd(copies_taken, round_up(total, kCopiesPerSector));
     cursors_[threadIdx.x] = before;
-    if (threadIdx.x < plan.most_tiles)
-      scratch.bins[slice * plan.most_tiles + threadIdx.x] = {uint16_t(before), uint16_t(count)};
     __syncthreads();
+    if (first_ + total > plan.copies()) return false;
+    if (threadIdx.x < plan.most_tiles)
+      scratch.bins[slice * plan.most_tiles + threadIdx.x] = {first_ + before, count};
 
     // Order the copies on chip, so that they are written in whole sectors.
     for_each_copy(rule, [&](int i, uint32_t tile, uint32_t placement) {
@@ -142,9 +149,8 @@ class SliceBinner {
     for (uint32_t at = threadIdx.x; at < total; at += kThreads) {
       const uint32_t i = order_[at] >> kPlacementBits,
                      placement = order_[at] % (1 << kPlacementBits);
-      scratch.boxes[slice * kSliceCopies + at] = boxes_[i];
-      scratch.copies[slice * kSliceCopies + at] =
-          Copy::of(keys_[i], slice * kSliceBoxes + i, placement);
+      scratch.boxes[first_ + at] = boxes_[i];
+      scratch.copies[first_ + at] = Copy::of(keys_[i], slice * kSliceBoxes + i, placement);
     }
     return true;
   }
@@ -155,8 +161,9 @@ class SliceBinner {
 #pragma unroll 1
     for (int i = threadIdx.x; i < kSliceBoxes; i += kThreads)
       if (const Box box = boxes_[i]; !is_empty(box))
-        tiling_.for_each_tile_seeing(
-            core_of(box, rule), [&](uint32_t tile, uint32_t placement) { visit(i, tile, placement); });
+        tiling_.for_each_tile_seeing(core_of(box, rule), [&](uint32_t tile, uint32_t placement) {
+          visit(i, tile, placement);
+        });
     __syncthreads();
   }
 
@@ -164,7 +171,8 @@ class SliceBinner {
   Box boxes_[kSliceBoxes];
   uint32_t keys_[kSliceBoxes];
   uint32_t cursors_[kMaxTiles];
-  uint16_t order_[kSliceCopies];
+  uint16_t order_[kMaxSliceCopies];
+  uint32_t first_;  // Of the slice's places in the scratch.
 };
 
 // Suppression among the boxes that one tile sees. It lies in shared memory, and the whole block
@@ -179,7 +187,7 @@ class TileSuppressor {
     const Prefix<uint32_t> places = whole_block().scan<uint32_t>(bin.count);
     const uint32_t count = places.total;
     bin_ends_[threadIdx.x] = places.before + bin.count;
-    bin_shifts_[threadIdx.x] = threadIdx.x * kSliceCopies + bin.first - places.before;
+    bin_shifts_[threadIdx.x] = bin.first - places.before;
     __syncthreads();
     const auto source = [&](uint32_t i) {
       return i + bin_shifts_[partition_point(plan.slices,
@@ -339,8 +347,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   } else if (const uint32_t slice = task - 1; slice < plan.slices) {
     // Load the slice while that goes on, and then bin it. Many outsize boxes end the pruning.
     on_chip.binner.load(list, inputs.boxes, candidates(), slice * kSliceBoxes, survivors);
-    const bool is_binned =
-        phases.enter(kBin) == PhaseBarrier::Turn::kOpen && on_chip.binner.bin(list.rule, plan, slice, scratch);
+    const bool is_binned = phases.enter(kBin) == PhaseBarrier::Turn::kOpen &&
+                           on_chip.binner.bin(list.rule, plan, slice, scratch, &counts.copies);
     if (!is_binned && threadIdx.x == 0) atomicAdd(&counts.failures, 1);
     if (!phases.is_last_to_arrive(plan.slices)) return;
     counts.failures == 0 ? phases.open(kSuppress) : phases.cancel();

@@ -27,6 +27,7 @@ struct Pruning {
     uint32_t survivors;
     uint32_t undecided;  // Those of them that are not surely kept.
     uint32_t failures;   // The blocks that could not bin their boxes.
+    uint32_t copies;     // The places for copies of boxes that those blocks have asked for.
 
     // If not, the survivors mean nothing, and every candidate is still to be decided.
     __device__ bool has_succeeded() const { return survivors > 0 && failures == 0; }

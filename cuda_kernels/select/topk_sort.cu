@@ -20,6 +20,13 @@ struct Selection {
   uint32_t candidates;  // Raised by the blocks that gather them, for the sort to read.
 };
 
+// Four quads of 32-bit keys would spill registers.
+template <typename Key>
+constexpr int kRadixQuads = std::min(kBlockQuads<Key>, 3);
+
+template <typename Key>
+using RadixRow = TopKRow<Key, StoredRows<Key, kRadixQuads<Key>>>;
+
 struct RadixGrid {
   uint32_t rows;
   uint32_t segments;         // The blocks that a row has in each pass.
@@ -27,11 +34,11 @@ struct RadixGrid {
 };
 
 template <typename Key>
-__device__ void count_digits(const TopKRow<Key>& row, const RadixRange<Key>& range,
+__device__ void count_digits(const RadixRow<Key>& row, const RadixRange<Key>& range,
                              uint32_t segment, uint32_t segments, uint4* histogram) {
   range.clear(histogram);
   for (uint32_t at = segment; row.reader.has_tile(at); at += segments) {
-    const BlockTile<Key> tile = row.reader.tile(at);
+    const auto tile = row.reader.tile(at);
     const uint32_t within = entries_within(tile, range.low, range.high());
     if (within == 0) continue;
 #pragma unroll
@@ -49,7 +56,7 @@ __device__ void add_histogram(const uint4* histogram, uint4* totals) {
 }
 
 template <typename Key>
-__device__ void gather_candidates(const TopKRow<Key>& row, EntryOf<Key> bound, uint32_t segment,
+__device__ void gather_candidates(const RadixRow<Key>& row, EntryOf<Key> bound, uint32_t segment,
                                   uint32_t segments, uint32_t* count, EntryOf<Key>* candidates) {
   // A warp lines its candidates up on chip, so that it writes whole sectors.
   constexpr int kStaged = 2 * kLanes;
@@ -57,7 +64,7 @@ __device__ void gather_candidates(const TopKRow<Key>& row, EntryOf<Key> bound, u
   EntryOf<Key>* staged = of_warps[threadIdx.x / kLanes];
 
   for (uint32_t at = segment; row.reader.has_tile(at); at += segments) {
-    const BlockTile<Key> tile = row.reader.tile(at);
+    const auto tile = row.reader.tile(at);
     const uint32_t within = entries_within(tile, EntryOf<Key>{0}, bound);
     const Places places = reserve_places(count, __popc(within));
     for (uint32_t first = 0; first < places.count; first += kStaged) {
@@ -88,7 +95,7 @@ __global__ void __launch_bounds__(kMaxSelectThreads, sizeof(Key) == sizeof(uint3
   const uint32_t ticket = tickets->take(gridDim.x), segment = ticket % grid.segments;
   const uint32_t row_index = ticket / grid.segments % grid.rows;
   const uint32_t pass = ticket / grid.segments / grid.rows;
-  const TopKRow<Key> row(problem, run, {x}, row_index);
+  const RadixRow<Key> row(problem, run, {x}, row_index);
   if (!row.is_real) return;
 
   // Wait for the range that the pass before has left. Once it is narrow, gather all up to its end.
@@ -146,7 +153,7 @@ struct SortedRow {
 // The pointers are the op's input, the radix selection's results, MergeSort's two pieces of
 // scratch, and the op's outputs. A row's last block clears its Selection.
 template <typename Key>
-__global__ void __launch_bounds__(kMergeSortThreads, 2)
+__global__ void __launch_bounds__(kMergeSortThreads, sizeof(Key) == sizeof(uint32_t) ? 2 : 1)
     topk_sort(TopKProblem<Key> problem, MergeSortPlan<EntryOf<Key>> plan, const void* x,
               Selection<Key>* selections, EntryOf<Key>* runs, MergeSortSync* sync, void* values,
               int64_t* indices, Run run) {
@@ -189,7 +196,7 @@ void launch_topk_sort(const TopKPlan& plan, const TopKProblem<Key>& problem,
     const int digit_bits = std::countr_zero(4u * threads);
     const int64_t passes = ceil_div(8 * problem.format.element_bytes, digit_bits) +
                            ceil_div(problem.format.index_bits, digit_bits) + 1;
-    const int64_t segments = topk_segments(plan, threads * BlockTile<Key>::kSize, recorder);
+    const int64_t segments = topk_segments(plan, threads * 4 * kRadixQuads<Key>, recorder);
     const DeviceRef histograms =
         recorder.zeroed_scratch(segments > 1 ? rows * threads * sizeof(uint4) : 0);
     recorder.launch("topk_radix_select", topk_radix_select<Key>,

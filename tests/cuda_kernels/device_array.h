@@ -12,14 +12,13 @@ namespace winnow::test {
 template <typename T>
 class DeviceArray {
  public:
-  // Zeroed.
-  explicit DeviceArray(std::size_t count) : DeviceArray(std::vector<T>(count)) {}
+  // Zeroed, padding included.
+  explicit DeviceArray(std::size_t count) : count_(count) {
+    upload(std::vector<char>(bytes()).data());
+  }
 
   explicit DeviceArray(const std::vector<T>& values) : count_(values.size()) {
-    void* memory = nullptr;
-    check_cuda(cudaMalloc(&memory, bytes()), "allocating");
-    memory_.reset(static_cast<T*>(memory));
-    check_cuda(cudaMemcpy(memory, values.data(), bytes(), cudaMemcpyHostToDevice), "uploading");
+    upload(values.data());
   }
 
   T* get() const { return memory_.get(); }
@@ -33,6 +32,13 @@ class DeviceArray {
 
  private:
   std::size_t bytes() const { return count_ * sizeof(T); }
+
+  void upload(const void* values) {
+    void* memory = nullptr;
+    check_cuda(cudaMalloc(&memory, bytes()), "allocating");
+    memory_.reset(static_cast<T*>(memory));
+    check_cuda(cudaMemcpy(memory, values, bytes(), cudaMemcpyHostToDevice), "uploading");
+  }
 
   template <typename As>
   std::vector<As> download() const {

@@ -333,8 +333,8 @@ TEST(Nms, PrunesExactlyWhereEachBoxDependsOnTheOneBefore) {
   EXPECT_TRUE(devices_agree(op, inputs));
 }
 
-// In each pair, a small box lies in a corner or along a side of a large one, with an IoU within a
-// few roundings of the threshold. Their cores then barely meet.
+// In each pair, a small box lies at one end of a large one, with an IoU within a
+// few roundings of the threshold.
 TEST(Nms, PrunesExactlyWhereBoxesBarelyConflict) {
   for (const float scale : {1.0f, 1e-23f, 1e17f}) {
     for (const float iou_threshold : {0.25f, 0.75f}) {
@@ -367,10 +367,14 @@ TEST(Nms, PrunesExactlyWhereBoxesCrowdOneSpot) {
     EXPECT_TRUE(devices_agree(nms(), crowded_field(4200, crowd))) << crowd;
 }
 
-TEST(Nms, StaysExactWhereOutsizeBoxesOverflowASlice) {
-  std::vector<Tensor> inputs = field(Spread::kPlane, 3000);
-  for (int box = 0; box < 100; ++box) set_box(inputs[0], box, {0, 0, 900.0f + 4 * box, 1300});
-  EXPECT_TRUE(devices_agree(nms(kPruned), inputs));
+TEST(Nms, StaysExactWhereOutsizeBoxesLeaveNoRoomForCopies) {
+  // Their copies overflow the list's scratch, and then also their block's shared memory.
+  for (const int outsize : {100, 180}) {
+    std::vector<Tensor> inputs = field(Spread::kPlane, 3000);
+    for (int box = 0; box < outsize; ++box)
+      set_box(inputs[0], box, {-3000, -3000, 3000.0f + box, 3000});
+    EXPECT_TRUE(devices_agree(nms(kPruned), inputs)) << outsize;
+  }
 }
 
 // Testing each box against every kept one would cost each box about four times as much.
@@ -388,7 +392,19 @@ TEST(Nms, GpuWorkGrowsAsTheBoxesDoWhereTheyAreSpreadOut) {
     EXPECT_LT(instructions_per_box(spread, 16'400), 1.3 * small) << int(spread);
 }
 
-// That would cost each box 16 times as much.
+// A class that crowds its image must not keep the others from being pruned.
+TEST(Nms, PrunesAroundACrowd) {
+  if (!gpusim::active()) GTEST_SKIP() << "only gpusim counts instructions";
+  const std::vector<Tensor> inputs = crowded_field(9000, 2700);
+  const auto instructions = [&](const Tuning& tuning) {
+    gpusim::reset_counters();
+    run(Target::kCuda, nms(tuning), inputs);
+    return gpusim::read_counters().warp_instructions;
+  };
+  EXPECT_LT(instructions({}), 0.8 * instructions({{"nms_min_pruned_boxes", 9001}}));
+}
+
+// Testing each box against every kept one would cost each box 16 times as much.
 TEST(Nms, CpuTimeGrowsAboutAsTheBoxesDoWhereTheyAreSpreadOut) {
   const auto time_per_box = [](Spread spread, int count) {
     const OpModel model = make_op_model(nms(), field(spread, count));
@@ -428,8 +444,10 @@ TEST(Nms, MatchesTheReferenceOnBoxesOfAnyBits) {
 TEST(Nms, MatchesTheReferenceOnManyLists) {
   for (const Tuning& tuning : kEachRegime) {
     EXPECT_TRUE(devices_agree(nms(tuning), scene({3, 4, 301}, 40, 25, real(350))));
-    EXPECT_TRUE(devices_agree(nms(tuning), scene({2, 258, 3}, 2, 2, real(300))));
   }
+  // More lists than one look-back covers. Pruning has no part in that.
+  for (const Tuning& tuning : {kBlocks, kChain})
+    EXPECT_TRUE(devices_agree(nms(tuning), scene({2, 258, 3}, 2, 2, real(300))));
 }
 
 TEST(Nms, TakesTheBoxCountFromTheDeviceWithoutAWait) {
