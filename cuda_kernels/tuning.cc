@@ -84,6 +84,8 @@ constexpr TuningEntry kTable[] = {
      "One thread sums each column when one element of every column makes this many bytes"},
     {"attention_max_chunked_queries", 4,
      "Up to this many queries, attention reads its cache in place; beyond, it calls cuBLAS"},
+    {"attention_max_score_bytes", 256 << 20,
+     "Attention by cuBLAS takes as many heads at a time as have so many scores, or one"},
     {"matmul_tf32", 0, "1 lets cuBLAS round float operands to TF32, for tensor cores", 0, 1},
     {"matmul_max_workspace_bytes", 32 << 20, "The most scratch that one cuBLAS call gets"},
     {"matmul_topk_tile_bytes", 256 << 20,

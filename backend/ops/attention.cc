@@ -1,4 +1,4 @@
-// The kernels behind ONNX Runtime's attention ops; see graph/load/vendor/families/attention.cc.
+// The kernels behind ONNX Runtime's attention ops; see graph/load/vendor/transformer_terms.h.
 #include "cpu_kernels/tuned/attention.h"
 
 #include "backend/ops/matmul.h"
@@ -125,7 +125,7 @@ void attend_cpu(CpuCall& call) {
 
 void attend_cuda(CudaCall& call) {
   const auto [plan, result, scores] = plan_attention(call);
-  if (decline_unless_cublas(call, score_product(plan))) return;
+  if (decline_unless_cublas(call, score_product(plan, plan.batch * plan.key_heads))) return;
   const DType type = call.type(kQueries);
   const auto input = [&](Input i) { return call.has_input(i) ? call.input(i).data : DeviceRef(); };
   launch_attention(
@@ -146,6 +146,8 @@ struct Extension {
 Extension plan_extension(const OpCall& call) {
   const Extents past = heads_input(call, 0, "the past");
   expect_shape(call, 1, "seqlens_k", {past[0]});
+  if (const int64_t window = call.node().integer("local_window_size", 0); past[2] < window)
+    throw invalid("a sliding cache of {} rows cannot hold a window of {}", past[2], window);
   const int64_t rows = std::max(past[2], call.integer(2));
   return {{past[0], past[1], past[2], rows, past[3] * dtype_size(call.type(0))},
           {past[0], past[1], rows, past[3]}};
@@ -168,7 +170,8 @@ void extend_cache_cuda(CudaCall& call) {
                     call.recorder());
 }
 
-// RotaryEmbedding, with ONNX Runtime's inputs and attributes.
+// RotaryEmbedding, with ONNX Runtime's inputs and attributes. With "from_starts", the positions are
+// those of each sample's first token.
 
 enum RotaryInput : uint8_t { kHeads, kPositions, kCos, kSin };
 
@@ -179,15 +182,17 @@ RotaryPlan plan_rotary(const OpCall& call) {
     throw invalid("the input {} must have rank 3 or 4, and cos_cache {} rank 2", to_string(x),
                   to_string(table));
   expect_shape(call, kSin, "sin_cache", table);
-  const int64_t heads = call.node().integer("num_heads");
-  const int64_t given = call.node().integer("rotary_embedding_dim");
+  const int64_t heads = call.node().integer("num_heads", 0);
+  const int64_t given = call.node().integer("rotary_embedding_dim", 0);
   const int64_t turned = given != 0 ? given : 2 * table[1], sequence = x[x.size() - 2];
   const int64_t size = x.size() == 4 ? x[3] : heads > 0 ? x[2] / heads : turned;
   if (turned <= 0 || turned % 2 != 0 || turned > size || turned > 2 * table[1] ||
       x.back() % size != 0)
     throw invalid("heads of {} in an input of shape {} cannot turn {} elements by {} angles", size,
                   to_string(x), turned, table[1]);
-  const bool counts_on = positions.empty() || positions == Extents{1};
+  const bool from_starts = call.node().flag("from_starts");
+  if (from_starts) expect_shape(call, kPositions, "seqlens_k", {x[0]});
+  const bool counts_on = from_starts || positions.empty() || positions == Extents{1};
   if (!counts_on && positions != Extents{1, sequence})
     expect_shape(call, kPositions, "position_ids", {x[0], sequence});
   return {.batch = x[0],
@@ -198,7 +203,7 @@ RotaryPlan plan_rotary(const OpCall& call) {
           .pairs = turned / 2,
           .table_rows = table[0],
           .table_width = table[1],
-          .position_stride = counts_on || positions[0] == 1 ? 0 : sequence,
+          .position_stride = positions.empty() || positions[0] == 1 ? 0 : sequence,
           .counts_on = counts_on,
           .interleaved = call.node().flag("interleaved")};
 }

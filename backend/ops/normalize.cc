@@ -1,4 +1,4 @@
-// Softmax, LogSoftmax, Hardmax and LayerNormalization.
+// Softmax, LogSoftmax, Hardmax, and layer and RMS normalisation.
 #include "cpu_kernels/reference/normalize.h"
 
 #include <algorithm>
@@ -89,7 +89,8 @@ LayerNorm plan_layer_norm(const OpCall& call) {
            .length = product(x, axis, rank),
            .epsilon = call.node().real("epsilon"),
            .scale_per_row = needs_broadcast(call, kScale, axis),
-           .bias_per_row = needs_broadcast(call, kBias, axis)},
+           .bias_per_row = needs_broadcast(call, kBias, axis),
+           .is_rms = call.node().op == "RmsNorm"},
           statistics_shape};
 }
 
@@ -149,6 +150,12 @@ void register_normalize(OpTable& table) {
   table.add({.op = "Hardmax", .cpu = hardmax_cpu, .exact = true, .rows = rows::softmax});
   table.add({.op = "LayerNormalization",
              .first_opset = 17,
+             .cpu = layer_norm_cpu,
+             .cuda = on_cuda(layer_norm_cuda),
+             .rows = rows::layer_norm});
+  // It has LayerNormalization's inputs, outputs and attributes.
+  table.add({.op = "RmsNorm",
+             .domain = kInternalDomain,
              .cpu = layer_norm_cpu,
              .cuda = on_cuda(layer_norm_cuda),
              .rows = rows::layer_norm});

@@ -133,7 +133,7 @@ struct RotaryPlan {
   int64_t table_rows;
   int64_t table_width;
   int64_t position_stride;  // Between samples.
-  int32_t counts_on;        // Whether only the first token's position is given.
+  int32_t counts_on;        // Whether only each sample's first position is given.
   int32_t interleaved;      // Whether neighbours are paired, and not the two halves.
 
   WINNOW_HOST_DEVICE int64_t heads() const { return batch * outer_heads * sequence * inner_heads; }
@@ -145,7 +145,8 @@ struct RotaryPlan {
   }
 
   WINNOW_HOST_DEVICE int64_t position(const int64_t* positions, int64_t token) const {
-    return counts_on ? int64_t(uint64_t(positions[0]) + token) : positions[token];
+    return counts_on ? int64_t(uint64_t(positions[token / sequence]) + token % sequence)
+                     : positions[token];
   }
 
   template <typename T>

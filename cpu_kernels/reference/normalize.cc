@@ -35,7 +35,7 @@ void layer_norm(const LayerNormPlan& plan, const Line& row, LayerNormTensors& te
   const auto x = tensors.x.values<T>().subspan(row.first, row.length);
   double mean = 0;
   for (const double value : x) mean += value;
-  mean /= row.length;
+  mean = plan.is_rms ? 0 : mean / row.length;
   double variance = 0;
   for (const double value : x) variance += (value - mean) * (value - mean);
   const double inverse_deviation = 1 / std::sqrt(variance / row.length + plan.epsilon);

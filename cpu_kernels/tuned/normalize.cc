@@ -42,7 +42,7 @@ void layer_norm_rows(const LayerNormPlan& plan, LayerNormTensors& tensors, int64
   for (int64_t row = begin; row < end; ++row) {
     const int64_t first = row * length;
     const float* x = inputs + first;
-    means[row] = hn::GetLane(strip.sum(x, unchanged)) / length;
+    means[row] = plan.is_rms ? 0 : hn::GetLane(strip.sum(x, unchanged)) / length;
     const Floats mean = hn::Set(d, means[row]);
     const float squares = hn::GetLane(strip.sum(
         x, [&](Floats v) HWY_ATTR { return hn::Mul(hn::Sub(v, mean), hn::Sub(v, mean)); }));

@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
     const PlacedLine row = actual.line_in(bundle);
     // Find the mean, and then the variance of the centred values.
     const auto values = hold_line<T>(row.group, row.length, row.of(x));
-    const Real mean = values.sum() / Real(row.length);
+    const Real mean = plan.is_rms ? Real(0) : values.sum() / Real(row.length);
     const auto centred = values.map([mean](Real value) { return value - mean; });
     const Real squares = centred.map([](Real value) { return value * value; }).sum();
     const Real inverse_deviation = 1 / sqrt(squares / Real(row.length) + plan.epsilon);

@@ -157,17 +157,19 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// A warp for each row turns its scaled products into shares, in place.
+// A warp for each row turns its scaled products into shares, in place. `scores` has only the rows
+// from `first_row` to `end_row`.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
-    share_rows(Run run, AttentionPlan plan, const T* bias, const int32_t* mask,
-               const int64_t* starts, const int64_t* lengths, const T* sinks, T* scores, T* shown) {
-  const int64_t row = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanes;
-  const bool exists = row < plan.rows();
+    share_rows(Run run, AttentionPlan plan, int64_t first_row, int64_t end_row, const T* bias,
+               const int32_t* mask, const int64_t* starts, const int64_t* lengths, const T* sinks,
+               T* scores, T* shown) {
+  const int64_t row = first_row + (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanes;
+  const bool exists = row < end_row;
   const ScoreRow<T> rule =
       exists ? ScoreRow<T>::at(plan, {bias, mask, starts, lengths, sinks}, row) : ScoreRow<T>{};
   if (exists && lane_id() == 0) check_length(run, plan, lengths, row);
-  const int64_t first = row * plan.keys;
+  const int64_t first = (row - first_row) * plan.keys;
   const auto score = [&](int64_t key) { return rule.score(plan, key, scores[first + key]); };
 
   // Find the greatest score, and then the sum of the weights.
@@ -187,7 +189,7 @@ __global__ void __launch_bounds__(kThreads)
     const float share = rule.sees(key) ? expf(before - shift) * reciprocal : 0;
     scores[first + key] = T(share);
     if (shown != nullptr)
-      shown[first + key] = T(plan.shown == ShownScores::kBeforeSoftmax ? before : share);
+      shown[row * plan.keys + key] = T(plan.shown == ShownScores::kBeforeSoftmax ? before : share);
   }
 }
 
@@ -224,29 +226,43 @@ void launch_as_products(const AttentionPlan& plan, const AttentionBuffers& in, R
     launch_cache_copy(copy, cache, in.lengths, part, recorder);
     return part;
   };
-  MatMulPlan product = score_product(plan);
-  const DeviceRef scores = recorder.scratch(capacity({plan.rows(), plan.keys, sizeof(T)}));
-  launch_matmul(product, kDTypeOf<T>, in.queries, used_part(in.keys, plan.size), scores, recorder,
-                plan.scale);
-  recorder.launch("attention_softmax", share_rows<T>,
-                  {ceil_div(plan.rows(), kThreads / kLanes), kThreads}, recorder.run(), plan,
-                  in.bias, in.mask, in.starts, in.lengths, in.sinks, scores, in.shown);
-  product.depth = plan.keys;
-  product.columns = plan.value_size;
-  product.b_transposed = false;
-  launch_matmul(product, kDTypeOf<T>, scores, used_part(in.values, plan.value_size), in.y,
-                recorder);
+  const DeviceRef keys = used_part(in.keys, plan.size);
+  const DeviceRef values = used_part(in.values, plan.value_size);
+
+  // The scores of a long prompt are many, so a pass takes only some heads of keys.
+  const int64_t heads = plan.batch * plan.key_heads, rows = plan.rows_per_key_head();
+  const int64_t head_bytes = capacity({rows, plan.keys, sizeof(T)});
+  const int64_t heads_per_pass = std::clamp<int64_t>(
+      recorder.tuning("attention_max_score_bytes") / std::max<int64_t>(head_bytes, 1), 1, heads);
+  const DeviceRef scores = recorder.scratch(heads_per_pass * head_bytes);
+  for (int64_t first = 0; first < heads; first += heads_per_pass) {
+    const int64_t count = std::min(heads_per_pass, heads - first);
+    const auto part = [&](DeviceRef all, int64_t per_head) {
+      return all + first * per_head * int64_t{sizeof(T)};
+    };
+    MatMulPlan product = score_product(plan, count);
+    launch_matmul(product, kDTypeOf<T>, part(in.queries, rows * plan.size),
+                  part(keys, plan.keys * plan.size), scores, recorder, plan.scale);
+    recorder.launch("attention_softmax", share_rows<T>,
+                    {ceil_div(count * rows, kThreads / kLanes), kThreads}, recorder.run(), plan,
+                    first * rows, (first + count) * rows, in.bias, in.mask, in.starts, in.lengths,
+                    in.sinks, scores, in.shown);
+    product.depth = plan.keys;
+    product.columns = plan.value_size;
+    product.b_transposed = false;
+    launch_matmul(product, kDTypeOf<T>, scores, part(values, plan.keys * plan.value_size),
+                  part(in.y, rows * plan.value_size), recorder);
+  }
 }
 
 }  // namespace
 
-MatMulPlan score_product(const AttentionPlan& plan) {
+MatMulPlan score_product(const AttentionPlan& plan, int64_t key_heads) {
   MatMulPlan product{.rows = plan.rows_per_key_head(),
                      .depth = plan.size,
                      .columns = plan.keys,
                      .b_transposed = true};
-  if (const int64_t heads = plan.batch * plan.key_heads; heads != 1)
-    product.batch = {{heads, 1, 1}};
+  if (key_heads != 1) product.batch = {{key_heads, 1, 1}};
   return product;
 }
 

@@ -20,8 +20,8 @@ struct AttentionBuffers {
   DeviceRef shown;
 };
 
-// Queries times keys, as cuBLAS computes it for all but a few rows.
-MatMulPlan score_product(const AttentionPlan& plan);
+// Queries times so many heads of keys, as cuBLAS computes it for all but a few rows.
+MatMulPlan score_product(const AttentionPlan& plan, int64_t key_heads);
 
 void launch_attention(const AttentionPlan& plan, DType type, const AttentionBuffers& buffers,
                       Recorder& recorder);

@@ -344,7 +344,7 @@ class Resolver {
 
   void place_vendors(const VendorOp& op, Node node, Graph& graph) {
     const Schema schema = Schema::of(op);
-    if (op.is_plugin) unwrap_single_numbers(node);
+    if (op.is_plugin) schema.unwrap_single_numbers(node);
     check(schema, node);
     schema.add_defaults(node);
     for (const ValueId input : node.inputs)

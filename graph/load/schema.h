@@ -43,6 +43,9 @@ class Schema {
   // Likewise for the types of the inputs, as far as they are known.
   void check_types(const Node& node, std::span<const ValueType> inputs) const;
 
+  // Where an attribute should be a number and is a list of one, puts the number in its place.
+  void unwrap_single_numbers(Node& node) const;
+
   // Adds the attributes that the node lacks and that have a default.
   void add_defaults(Node& node) const;
 

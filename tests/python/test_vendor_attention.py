@@ -1,11 +1,14 @@
 """ONNX Runtime's attention ops, against ONNX Runtime."""
 
+import itertools
+import math
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 import winnow
-from vendor_calls import DEVICE, Call, assert_close, int32, normal
+from vendor_calls import Call, assert_close, int32, normal, on_the_gpu
 
 HEADS, SIZE = 4, 16
 WIDTH = HEADS * SIZE
@@ -39,6 +42,8 @@ def grouped(
     bias=None,
     sinks=False,
     dtype=np.float32,
+    norms=None,
+    counts=None,
     **attributes,
 ):
     """`lengths` include the `new` tokens. The past is a buffer of `stored`, or just long enough."""
@@ -59,6 +64,8 @@ def grouped(
         normal(*bias, new, total, dtype=dtype) if bias else None,
         normal(HEADS, dtype=dtype) if sinks else None,
     ]
+    if norms or counts:
+        inputs += [None, None, *(norms or [None, None]), int32(*counts) if counts else None]
     attributes |= {"num_heads": HEADS, "kv_num_heads": key_heads, "do_rotary": int(pairs > 0)}
     return Call("GroupQueryAttention", inputs, 3 + ("qk_output" in attributes), **attributes)
 
@@ -93,6 +100,7 @@ def test_group_query_attention(phase, options):
     [
         {"lengths": [5, 3], "new": 1, "pairs": 8, "positions": np.int64([[11], [2]])},
         {"lengths": [8], "new": 3, "pairs": 8, "positions": np.int64([[4, 4, 9]])},
+        {"lengths": [3, 3], "new": 3, "pairs": 8, "positions": np.int64([[4, 4, 9], [1, 2, 3]])},
         {"lengths": [6, 6], "new": 6, "bias": (2, 1), "softcap": 2.0},
         {"lengths": [6], "new": 2, "qk_output": 1, "softcap": 2.0, "bias": (1, 1)},
         {"lengths": [6], "new": 6, "qk_output": 2, "local_window_size": 2, "sinks": True},
@@ -103,6 +111,81 @@ def test_group_query_attention(phase, options):
 )
 def test_group_query_attention_options(options):
     grouped(**options).agrees_with_ort()
+
+
+@on_the_gpu
+def test_a_long_prompts_scores_come_some_heads_at_a_time():
+    call = grouped([7, 7], 7, bias=(2, HEADS), sinks=True, qk_output=2)
+    three_heads = {"attention_max_score_bytes": 3 * 2 * 7 * 7 * 4}
+    assert_close(call.run(tuning=three_heads), call.on_ort(), 2e-5)
+    call = grouped([8192], 8192)
+    assert call.plan_without_cpu_nodes().arena_bytes < 0.6 * HEADS * 8192**2 * 4
+
+
+# ONNX Runtime 1.26 lacks the next options, so equal calls stand in.
+
+
+def test_queries_and_keys_are_normalized_before_they_turn():
+    weights = [normal(SIZE), normal(SIZE, seed=1)]
+    plain = grouped(**PHASES["step"], pairs=8)
+    for name, weight, epsilon in zip(["x0", "x1"], weights, [0.5, 2], strict=True):
+        heads = plain.feeds[name].reshape(-1, SIZE)
+        heads *= weight / np.sqrt((heads**2).mean(1, keepdims=True) + epsilon)
+    call = grouped(
+        **PHASES["step"], pairs=8, norms=weights, qk_norm_epsilon=0.5, k_norm_epsilon=2.0
+    )
+    call.gives(plain.on_ort())
+
+
+def test_group_query_attention_both_ways():
+    call = grouped([6, 6], 6, key_heads=HEADS, causal=0)
+    inputs = [call.feeds[f"x{n}"] for n in range(3)]
+    call.gives(Call("MultiHeadAttention", inputs, 3, num_heads=HEADS).on_ort())
+
+
+def test_a_layer_without_keys_of_its_own_finds_them_in_its_past():
+    expected = grouped([9], 3, pairs=8).on_ort()
+    call = grouped([9], 3, pairs=8)
+    call.feeds |= {name: call.feeds[name][:, :0] for name in ["x1", "x2"]}
+    call.feeds |= {"x3": expected[1], "x4": expected[2]}
+    call.gives(expected)
+
+
+def test_chunks_padded_on_the_right():
+    call = grouped([9, 4], 3, stored=12, pairs=8, counts=[3, 2])
+    y, keys, _ = call.run()
+    for sample, (length, count) in enumerate([(9, 3), (4, 2)]):
+        alone = grouped([length], count, stored=12, pairs=8)
+        alone.feeds |= {f"x{n}": call.feeds[f"x{n}"][[sample], :count] for n in range(3)}
+        alone.feeds |= {name: call.feeds[name][[sample]] for name in ["x3", "x4"]}
+        alone.feeds |= {name: call.feeds[name] for name in ["x7", "x8"]}
+        expected = alone.on_ort()
+        assert_close(
+            [y[sample, :count], keys[sample, :, :length]],
+            [expected[0][0], expected[1][0, :, :length]],
+            2e-5,
+        )
+    call.feeds["x16"][1] = 4
+    with pytest.raises(winnow.InvalidArgument, match="is outside"):
+        call.run()
+
+
+@pytest.mark.parametrize("capacity", [3, 5])
+def test_a_sliding_cache_keeps_the_window(capacity):
+    options = {"pairs": 8, "local_window_size": 3}
+    whole = grouped([16], 16, **options)
+    y, keys, _ = whole.on_ort()
+    call = grouped([16], 16, stored=capacity, sliding_window_cache=1, **options)
+    session, at_once = call.session(), capacity - 2
+    for start, end in itertools.pairwise([0, 2, 3, 4, 5, 6, 13, 14, 16]):
+        call.feeds |= {f"x{n}": whole.feeds[f"x{n}"][:, start:end] for n in range(3)}
+        call.feeds |= {"x5": int32(end - 1), "x6": np.array(end, np.int32)}
+        step, call.feeds["x3"], call.feeds["x4"] = session.run(None, call.feeds)
+        first = at_once * math.ceil(max(end - capacity, 0) / at_once)
+        kept = call.feeds["x3"][:, :, : end - first]
+        assert_close([step, kept], [y[:, start:end], keys[:, :, first:end]], 2e-5)
+    with pytest.raises(winnow.InvalidArgument, match="cannot hold a window of 3"):
+        grouped([1], 1, stored=2, sliding_window_cache=1, **options).run()
 
 
 @pytest.mark.parametrize("phase", ["prompt", "step"])
@@ -137,7 +220,7 @@ def test_an_empty_batch():
     assert [y.shape for y in call.run()] == [(0, 1, WIDTH), (0, 2, 5, SIZE), (0, 2, 5, SIZE)]
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="not for CI: test_vendor_cuda.py runs it")
+@on_the_gpu
 def test_a_cache_that_is_bound_as_state_is_updated_in_place():
     caches = [winnow.CudaTensor(np.full((2, 2, 12, SIZE), np.nan, np.float32)) for _ in range(2)]
     past = [np.zeros((2, 2, 12, SIZE), np.float32)] * 2
@@ -251,6 +334,17 @@ def test_a_shared_buffer_of_multi_head_attention():
 def test_rotary_embedding(shape, positions, pairs, attributes):
     inputs = [normal(*shape), np.int64(positions), *angles(9, pairs)]
     Call("RotaryEmbedding", inputs, **attributes).agrees_with_ort()
+
+
+@pytest.mark.parametrize(
+    ("layout", "streams"), [(0, [0, 0, 0, 0, 1, 1, 1, 2]), (1, [0, 1, 2, 0, 1, 0, 0, 1])]
+)
+def test_rotary_embedding_by_time_height_and_width(layout, streams):
+    positions, tables = np.random.default_rng(0).integers(0, 9, (3, 2, 3)), angles(9, 8)
+    own = [table[positions.reshape(3, 6)[streams].T, range(8)] / 2 for table in tables]
+    expected = Call("RotaryEmbedding", [Q, np.arange(6).reshape(2, 3), *own]).on_ort()
+    attributes = {"mrope_section": [4, 3, 1], "mrope_layout": layout, "scale": 0.5}
+    Call("MRotaryEmbedding", [Q, positions, *tables], **attributes).gives(expected)
 
 
 @pytest.mark.parametrize(("positions", "bad"), [([[0, -1, 9]], -1), ([7], 9)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from vendor_calls import DEVICE, Call, normal
+from vendor_calls import Call, normal, on_the_gpu
 
 BATCH, BOXES, CLASSES = 3, 30, 4
 
@@ -176,7 +176,7 @@ def test_candidates_past_the_plugins_cap_still_count():
     assert (count.tolist(), kept.tolist()) == ([[2]], [[1, 0.75, 0]])
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="not for CI: test_vendor_cuda.py runs it")
+@on_the_gpu
 @pytest.mark.parametrize("batch", [1, 16])
 def test_a_full_sized_tail_takes_one_wait_and_few_launches(batch):
     boxes, scores = (

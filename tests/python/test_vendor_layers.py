@@ -11,11 +11,26 @@ CONV = {"group": 2, "pads": [1, 0, 1, 1], "strides": [1, 2]}
 IDS = np.int32([[1, 4, 0], [3, 3, 2]])
 WORDS, PLACES, SEGMENTS = normal(5, 8), normal(7, 8), normal(2, 8)
 TEXTS = np.array(["the cat, a dog;  ", "", "žluťoučký kůň;a,b"], object)
+GLU = {"activation_alpha": 1.7, "activation_beta": 1.0, "swiglu_limit": 1.5}
 WITH_SUM = [True, False, False, True]
 
 
 def tokenizer(texts, mark=0, mincharnum=1, **patterns):
     return Call("Tokenizer", [texts], mark=mark, mincharnum=mincharnum, pad_value="#", **patterns)
+
+
+def linear_attention(query_heads, key_heads, value_heads, **attributes):
+    heads = [normal(2, 3, 4 * count) / 2 for count in [query_heads, key_heads, value_heads]]
+    gates = [-abs(normal(2, 3, value_heads)), abs(normal(2, 3, value_heads, seed=1)) / 3]
+    if attributes.get("update_rule") == "delta":
+        gates[0] = None
+    attributes |= {"q_num_heads": query_heads, "kv_num_heads": value_heads}
+    return Call("LinearAttention", [*heads, normal(2, value_heads, 4, 4), *gates], 2, **attributes)
+
+
+def experts(width=6, **attributes):
+    layers = [normal(4, width, 8) / 2, normal(4, width), normal(4, 8, 6) / 2, normal(4, 8)]
+    return Call("MoE", [X, normal(6, 4), *layers], k=2, **attributes)
 
 
 def name_of(call):
@@ -76,6 +91,11 @@ def name_of(call):
         Call(
             "CausalConvWithState", [X, normal(3, 1, 4), normal(3), X[..., :3]], 2, activation="silu"
         ),
+        linear_attention(4, 2, 2),
+        linear_attention(2, 2, 4, update_rule="delta", scale=0.5),
+        *(experts(activation_type=name) for name in ["relu", "gelu", "silu"]),
+        experts(12, activation_type="swiglu", swiglu_fusion=1, normalize_routing_weights=1, **GLU),
+        Call("MemcpyToHost", [X], 1, ""),
         Call("ExpandDims", [X, np.int32(-1)]),
         Call("ExpandDims", [IDS, np.int32(1)]),
         Call("GatherND", [X, np.int32([[1, 2], [0, -1]])]),
@@ -128,6 +148,51 @@ def test_fused_activations():
     for is_inner, bias in [(1, IMAGE[:, :1]), (0, IMAGE[:1])]:
         call = Call("BiasSoftmax", [IMAGE, bias], axis=2, is_inner_broadcast=is_inner)
         call.gives([softmax(IMAGE + bias)])
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def test_gates():
+    Call("GatedAdd", [X, SKIP, X[..., :1]]).gives([X + SKIP * X[..., :1]])
+    Call("GatedAdd", [X, SKIP, X, BIAS[:, None]]).gives([X + SKIP * sigmoid(X @ BIAS[:, None])])
+    call = Call("LinearAttentionGate", [X, BIAS, GAMMA, SKIP], 2)
+    call.gives([GAMMA * np.log1p(np.exp(X + BIAS)), sigmoid(SKIP)])
+
+    Call("SwiGLU", [np.concatenate([X, SKIP], 2)]).gives([X * sigmoid(X) * SKIP])
+    gate = np.minimum(X, 1)
+    call = Call("SwiGLU", [X, SKIP], limit=1.0, activation_alpha=2.0, activation_beta=0.5)
+    call.gives([gate * sigmoid(2 * gate) * (SKIP.clip(-1, 1) + 0.5)])
+
+    runs = X.reshape(2, 3, 2, 4)
+    y = (runs / np.sqrt((runs**2).mean(3, keepdims=True) + 0.1) * GAMMA[:4]).reshape(X.shape)
+    Call("GatedRMSNorm", [X, GAMMA[:4], SKIP], epsilon=0.1).gives([y * SKIP * sigmoid(SKIP)])
+
+
+def test_experts_whose_gates_are_not_interleaved():
+    interleaved = experts(12, activation_type="swiglu", swiglu_fusion=1)
+    x, logits, weights, bias, *last = interleaved.feeds.values()
+    gate, up = ([weights[:, start::2], bias[:, start::2]] for start in [0, 1])
+    joined = [np.concatenate(parts, 1) for parts in zip(gate, up, strict=True)]
+    for layers, name, fusion in [
+        ([*joined, *last], "swiglu", 2),
+        ([*gate, *last, *up], "swiglu", 0),
+        ([*gate, *last, *up], "silu", 0),
+    ]:
+        call = Call("MoE", [x, logits, *layers], k=2, activation_type=name, swiglu_fusion=fusion)
+        call.gives(interleaved.on_ort())
+
+
+def test_a_dilated_causal_convolution_with_the_channels_last():
+    x, weights, past = normal(2, 6, 5), normal(6, 1, 3), normal(2, 6, 4)
+    padded = np.concatenate([past, x], 2)
+    (y,) = Call("Conv", [padded, weights], 1, "", group=6, dilations=[2]).on_ort()
+    x, past, y, present = (
+        np.moveaxis(a, 1, 2).reshape(2, -1, 2, 3) for a in [x, past, y, padded[..., 5:]]
+    )
+    call = Call("CausalConvWithState", [x, weights, None, past], 2, dilation=2, channels_last=1)
+    call.gives([y, present])
 
 
 def test_the_statistics_of_a_skip_normalization():
@@ -193,6 +258,41 @@ def test_mmdeploys_deformable_convolutions():
     Call("MMCVDeformConv2d", inputs, 1, "mmdeploy", padding=[1, 1, 0, 0], **shared).gives(
         standard()
     )
+
+
+@pytest.mark.parametrize(("aligned", "factor"), [(1, -1.0), (0, 1.5)])
+def test_mmdeploys_region_pooling(aligned, factor):
+    rois = np.float32([[1, 1, 2, 6, 5], [0, 0, 3, 15, 14], [1, 2, 1, 10, 9], [0, 1, 1, 40, 30]])
+    strides, maps = [1.0, 2.0, 4.0], [normal(2, 3, side, side) for side in [16, 8, 4]]
+    bins = {"output_height": 2, "output_width": 3, "sampling_ratio": 0}
+    mode = {"coordinate_transformation_mode": "half_pixel" if aligned else "output_half_pixel"}
+
+    def standard(level, corners):
+        inputs = [maps[level], corners, np.int64(rois[:, 0])]
+        scale = 1 / strides[level]
+        return Call("RoiAlign", inputs, 1, "", spatial_scale=scale, **bins, **mode).on_ort()[0]
+
+    low, high = rois[:, 1:3], rois[:, 3:]
+    options = bins | {"aligned": aligned}
+    call = Call(
+        "MMCVRoiAlign", [maps[1], rois], 1, "mmcv", spatial_scale=0.5, mode="avg", **options
+    )
+    call.gives([standard(1, rois[:, 1:])])
+
+    growth = (high - low + 1) * (max(factor, 1) - 1) / 2
+    corners = np.concatenate([low - growth, high + growth], 1)
+    options |= {"pool_mode": 1, "finest_scale": 4, "roi_scale_factor": factor}
+    for count in [1, 3]:
+        inputs, levels = [rois, *maps[:count]], np.minimum([0, 1, 1, 2], count - 1)
+        call = Call(
+            "MMCVMultiLevelRoiAlign",
+            inputs,
+            1,
+            "mmdeploy",
+            featmap_strides=strides[:count],
+            **options,
+        )
+        call.gives([np.stack([standard(level, corners)[n] for n, level in enumerate(levels)])])
 
 
 def test_mmdeploys_other_layers():

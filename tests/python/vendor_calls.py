@@ -7,11 +7,14 @@ import os
 
 import numpy as np
 import onnxruntime
+import pytest
 import winnow
 from onnx import helper
 
 DEVICE = os.environ.get("WINNOW_TEST_DEVICE", "cpu")
 CPU_ONLY = {"DynamicQuantizeLSTM", "Inverse", "Tokenizer"}
+
+on_the_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="not for CI: test_vendor_cuda.py runs it")
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -109,4 +109,16 @@ Schema Schema::of(const VendorOp& op) {
   return Schema(kSchemas.at(&op));
 }
 
+void Schema::unwrap_single_numbers(Node& node) const {
+  for (auto& [name, value] : node.attributes) {
+    if (!has_attribute(name)) continue;
+    const AttributeProto::AttributeType type = schema_->attributes().at(name).type;
+    if (type != AttributeProto::INT && type != AttributeProto::FLOAT) continue;
+    if (const auto* list = std::get_if<std::vector<int64_t>>(&value); list && list->size() == 1)
+      value = int64_t{list->front()};
+    if (const auto* list = std::get_if<std::vector<float>>(&value); list && list->size() == 1)
+      value = float{list->front()};
+  }
+}
+
 }  // namespace winnow
