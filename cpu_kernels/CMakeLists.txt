@@ -32,7 +32,7 @@ set_source_files_properties(${tuned_files} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
 # Its loops are plain C++, which g++ vectorises only if comparisons of floats cannot trap.
 set_property(SOURCE tuned/sample.cc APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
 # These leave it to the compiler to vectorise loops, or to hoist branches out of them.
-set_source_files_properties(tuned/row_run.cc tuned/scatter_rows.cc PROPERTIES
+set_source_files_properties(tuned/attention.cc tuned/row_run.cc tuned/scatter_rows.cc PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
 
 if(WINNOW_ONEDNN)

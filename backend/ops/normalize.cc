@@ -7,6 +7,7 @@
 #include "backend/ops/rows/rules.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/reduce.h"
+#include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/normalize.h"
 #include "cuda_kernels/fusion/fusable.h"
 #include "cuda_kernels/layout/layout.h"
@@ -57,6 +58,7 @@ void hardmax_cpu(CpuCall& call) {
 struct LayerNorm {
   LayerNormPlan plan;
   Shape statistics_shape;
+  bool is_rms;
 };
 
 // Whether a scale or bias is anything but one whole row, and so has to be broadcast to the input.
@@ -89,9 +91,9 @@ LayerNorm plan_layer_norm(const OpCall& call) {
            .length = product(x, axis, rank),
            .epsilon = call.node().real("epsilon"),
            .scale_per_row = needs_broadcast(call, kScale, axis),
-           .bias_per_row = needs_broadcast(call, kBias, axis),
-           .is_rms = call.node().op == "RmsNorm"},
-          statistics_shape};
+           .bias_per_row = needs_broadcast(call, kBias, axis)},
+          statistics_shape,
+          call.node().op == "RmsNorm"};
 }
 
 Tensor affine_operand(CpuCall& call, int input, bool per_row) {
@@ -103,18 +105,21 @@ Tensor affine_operand(CpuCall& call, int input, bool per_row) {
 }
 
 void layer_norm_cpu(CpuCall& call) {
-  const auto [plan, statistics_shape] = plan_layer_norm(call);
+  const auto [plan, statistics_shape, is_rms] = plan_layer_norm(call);
+  const Tensor& x = call.input(0);
+  const bool is_tuned = !call.wants_reference() && plan.type != DType::kFloat64 &&
+                        plan.statistics_type == DType::kFloat32 && x.size() > 0;
+  const DType type = is_tuned ? DType::kFloat32 : plan.type;
   LayerNormTensors tensors{
-      .x = call.input(0),
-      .scale = affine_operand(call, kScale, plan.scale_per_row),
-      .bias = affine_operand(call, kBias, plan.bias_per_row),
-      .y = call.output(0, plan.type, call.shape(0)),
+      .x = as_type(call, x, type),
+      .scale = as_type(call, affine_operand(call, kScale, plan.scale_per_row), type),
+      .bias = as_type(call, affine_operand(call, kBias, plan.bias_per_row), type),
+      .y = type == plan.type ? call.output(0, type, x.extents()) : call.allocate(type, x.extents()),
       .mean = call.output(1, plan.statistics_type, statistics_shape),
       .inverse_deviation = call.output(2, plan.statistics_type, statistics_shape)};
-  const bool all_floats = plan.type == DType::kFloat32 && plan.statistics_type == DType::kFloat32;
-  if (call.wants_reference() || !all_floats || tensors.y.size() == 0)
-    return layer_norm_reference(plan, tensors);
-  layer_norm_tuned(plan, tensors, call.threads());
+  if (!is_tuned) return layer_norm_reference(plan, is_rms, tensors);
+  layer_norm_tuned(plan, is_rms, tensors, call.threads());
+  if (type != plan.type) call.set_output(0, as_type(call, tensors.y, plan.type));
 }
 
 [[maybe_unused]] DeviceRef affine_operand(CudaCall& call, int input, bool per_row) {
@@ -132,7 +137,7 @@ void layer_norm_cuda(CudaCall& call) {
     if (!call.wants_output(output)) return DeviceRef{};
     return call.output(output, plan.statistics_type, norm.statistics_shape).data;
   };
-  launch_layer_norm(plan,
+  launch_layer_norm(plan, norm.is_rms,
                     {.x = call.input(0).data,
                      .scale = affine_operand(call, kScale, plan.scale_per_row),
                      .bias = affine_operand(call, kBias, plan.bias_per_row),

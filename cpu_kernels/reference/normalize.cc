@@ -31,11 +31,12 @@ void set_statistic(Tensor& statistics, int64_t row, double value) {
 }
 
 template <typename T>
-void layer_norm(const LayerNormPlan& plan, const Line& row, LayerNormTensors& tensors) {
+void layer_norm(const LayerNormPlan& plan, bool is_rms, const Line& row,
+                LayerNormTensors& tensors) {
   const auto x = tensors.x.values<T>().subspan(row.first, row.length);
   double mean = 0;
   for (const double value : x) mean += value;
-  mean = plan.is_rms ? 0 : mean / row.length;
+  mean = is_rms ? 0 : mean / row.length;
   double variance = 0;
   for (const double value : x) variance += (value - mean) * (value - mean);
   const double inverse_deviation = 1 / std::sqrt(variance / row.length + plan.epsilon);
@@ -63,10 +64,10 @@ void softmax_reference(const SoftmaxPlan& plan, const Tensor& x, Tensor& y) {
   });
 }
 
-void layer_norm_reference(const LayerNormPlan& plan, LayerNormTensors& tensors) {
+void layer_norm_reference(const LayerNormPlan& plan, bool is_rms, LayerNormTensors& tensors) {
   dispatch(FloatTypes{}, plan.type, [&]<typename T>() {
     for_each_line({plan.rows, plan.length, 1},
-                  [&](const Line& row) { layer_norm<T>(plan, row, tensors); });
+                  [&](const Line& row) { layer_norm<T>(plan, is_rms, row, tensors); });
   });
 }
 

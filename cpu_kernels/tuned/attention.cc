@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kBlockRows = 96;
 constexpr int64_t kTermsPerTask = 1 << 16;
 
-// Turns the products of keys `begin` to `end` into scores, and puts the sink's after them.
+// Turns the scaled products of keys `begin` to `end` into scores, and puts the sink's after them.
 void finish_scores(const AttentionPlan& shared_plan, ScoreRow<float> rule, int64_t begin,
                    int64_t end, float* scores) {
   const AttentionPlan plan = shared_plan;  // A copy, which the stores cannot alias.
@@ -21,11 +21,21 @@ void finish_scores(const AttentionPlan& shared_plan, ScoreRow<float> rule, int64
   float* const last = first + (rule.end - rule.begin);
   std::fill(scores, first, -INFINITY);
   std::fill(last, scores + (end - begin), -INFINITY);
-  if (plan.softcap <= 0 && rule.bias == nullptr && plan.mask == KeyMask::kNone) {
-    for (float* score = first; score != last; ++score) *score *= plan.scale;
-  } else {
-    for (int64_t at = 0; at < last - first; ++at)
-      first[at] = rule.score(plan, rule.begin + at, first[at] * plan.scale);
+  // Most rows have at most one kind of change, in a loop that the compiler vectorises.
+  const int64_t count = last - first;
+  const bool has_ends = rule.unpadded_begin > rule.begin || rule.unpadded_end < rule.end;
+  const int32_t* const flags = rule.flags != nullptr ? rule.flags + rule.begin : nullptr;
+  if (plan.softcap > 0 || rule.bias != nullptr) {
+    for (int64_t at = 0; at < count; ++at) first[at] = rule.score(plan, rule.begin + at, first[at]);
+  } else if (flags != nullptr) {
+    for (int64_t at = 0; at < count; ++at) first[at] += flags[at] > 0 ? 0 : plan.padding_score;
+  } else if (has_ends) {
+    const auto pad = [&](int64_t from, int64_t to) {
+      for (int64_t key = from; key < to; ++key) first[key - rule.begin] += plan.padding_score;
+    };
+    const int64_t low = std::clamp(rule.unpadded_begin, rule.begin, rule.end);
+    pad(rule.begin, low);
+    pad(std::max(rule.unpadded_end, low), rule.end);
   }
   // Where every key is hidden, the sink takes the whole share, and the result is zero.
   const bool sees_none = std::all_of(first, last, [](float score) { return score == -INFINITY; });
@@ -44,13 +54,17 @@ void attend_block(const AttentionPlan& plan, const AttentionArrays& arrays, int6
   const int64_t keys = end - begin, width = keys + 1;
   const int64_t first_key = first_row / plan.rows_per_key_head() * plan.stored_keys + begin;
 
+  Scratch<float> queries(context, rows * plan.size);
+  std::ranges::transform(std::span(arrays.queries + first_row * plan.size, rows * plan.size),
+                         queries.span().begin(),
+                         [scale = plan.scale](float x) { return x * scale; });
   Tensor block = context.allocate(DType::kFloat32, {rows, width});
   float* const scores = block.mutable_values<float>().data();
   multiply_tuned({.type = DType::kFloat32,
                   .rows = rows,
                   .depth = plan.size,
                   .columns = keys,
-                  .a = {arrays.queries + first_row * plan.size, plan.size, 1},
+                  .a = {queries.span().data(), plan.size, 1},
                   .b = {arrays.keys + first_key * plan.size, 1, plan.size},
                   .y = scores,
                   .y_row_stride = width},

@@ -27,8 +27,8 @@ HWY_INLINE void softmax_strip(const Strip& strip, bool logarithm, const float* x
   }
 }
 
-void layer_norm_rows(const LayerNormPlan& plan, LayerNormTensors& tensors, int64_t begin,
-                     int64_t end) {
+void layer_norm_rows(const LayerNormPlan& plan, bool is_rms, LayerNormTensors& tensors,
+                     int64_t begin, int64_t end) {
   const FloatTag d;
   const int64_t length = plan.length.value();
   const Strip strip(length, 1, 0);
@@ -42,7 +42,7 @@ void layer_norm_rows(const LayerNormPlan& plan, LayerNormTensors& tensors, int64
   for (int64_t row = begin; row < end; ++row) {
     const int64_t first = row * length;
     const float* x = inputs + first;
-    means[row] = plan.is_rms ? 0 : hn::GetLane(strip.sum(x, unchanged)) / length;
+    means[row] = is_rms ? 0 : hn::GetLane(strip.sum(x, unchanged)) / length;
     const Floats mean = hn::Set(d, means[row]);
     const float squares = hn::GetLane(strip.sum(
         x, [&](Floats v) HWY_ATTR { return hn::Mul(hn::Sub(v, mean), hn::Sub(v, mean)); }));
@@ -80,10 +80,11 @@ void softmax(const SoftmaxPlan& plan, const float* x, float* y, ThreadPool& thre
       });
 }
 
-void layer_norm(const LayerNormPlan& plan, LayerNormTensors& tensors, ThreadPool& threads) {
+void layer_norm(const LayerNormPlan& plan, bool is_rms, LayerNormTensors& tensors,
+                ThreadPool& threads) {
   threads.parallel_for(
       plan.rows.value(), grain_for(2 * sizeof(float) * plan.length.value()),
-      [&](int64_t begin, int64_t end) { layer_norm_rows(plan, tensors, begin, end); });
+      [&](int64_t begin, int64_t end) { layer_norm_rows(plan, is_rms, tensors, begin, end); });
 }
 
 }  // namespace winnow::HWY_NAMESPACE
@@ -101,8 +102,9 @@ void softmax_tuned(const SoftmaxPlan& plan, const Tensor& x, Tensor& y, ThreadPo
   (plan, x.values<float>().data(), y.mutable_values<float>().data(), threads);
 }
 
-void layer_norm_tuned(const LayerNormPlan& plan, LayerNormTensors& tensors, ThreadPool& threads) {
-  HWY_DYNAMIC_DISPATCH(layer_norm)(plan, tensors, threads);
+void layer_norm_tuned(const LayerNormPlan& plan, bool is_rms, LayerNormTensors& tensors,
+                      ThreadPool& threads) {
+  HWY_DYNAMIC_DISPATCH(layer_norm)(plan, is_rms, tensors, threads);
 }
 
 }  // namespace winnow

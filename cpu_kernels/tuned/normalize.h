@@ -9,6 +9,7 @@ namespace winnow {
 void softmax_tuned(const SoftmaxPlan& plan, const Tensor& x, Tensor& y, ThreadPool& threads);
 
 // The statistics are floats too, and rows are not empty.
-void layer_norm_tuned(const LayerNormPlan& plan, LayerNormTensors& tensors, ThreadPool& threads);
+void layer_norm_tuned(const LayerNormPlan& plan, bool is_rms, LayerNormTensors& tensors,
+                      ThreadPool& threads);
 
 }  // namespace winnow

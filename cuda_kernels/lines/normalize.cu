@@ -81,7 +81,7 @@ __device__ void set_statistic(void* statistics, DType type, int64_t row, float v
 
 template <typename T>
 __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
-    layer_norm_rows(LayerNormPlan plan, LineLayout layout, const T* __restrict__ x,
+    layer_norm_rows(LayerNormPlan plan, bool is_rms, LineLayout layout, const T* __restrict__ x,
                     const T* __restrict__ scale, const T* __restrict__ bias, T* __restrict__ y,
                     void* means, void* inverse_deviations, Run run) {
   using Real = Wide<T>;
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(max_threads(sizeof(T)), 1)
     const PlacedLine row = actual.line_in(bundle);
     // Find the mean, and then the variance of the centred values.
     const auto values = hold_line<T>(row.group, row.length, row.of(x));
-    const Real mean = plan.is_rms ? Real(0) : values.sum() / Real(row.length);
+    const Real mean = is_rms ? Real(0) : values.sum() / Real(row.length);
     const auto centred = values.map([mean](Real value) { return value - mean; });
     const Real squares = centred.map([](Real value) { return value * value; }).sum();
     const Real inverse_deviation = 1 / sqrt(squares / Real(row.length) + plan.epsilon);
@@ -123,14 +123,15 @@ void launch_softmax(const SoftmaxPlan& plan, DeviceRef x, DeviceRef y, Recorder&
            [&]<typename T>() { launch_softmax<T>(plan, layout, x, y, recorder); });
 }
 
-void launch_layer_norm(const LayerNormPlan& plan, const LayerNormRefs& refs, Recorder& recorder) {
+void launch_layer_norm(const LayerNormPlan& plan, bool is_rms, const LayerNormRefs& refs,
+                       Recorder& recorder) {
   if (plan.length.capacity() == 0 && !refs.mean && !refs.inverse_deviation) return;
   const AxisSplit rows{plan.rows, plan.length, 1};
   const LineLayout layout = layout_lines(rows, kLineBatch, max_threads(dtype_size(plan.type)));
   dispatch(FloatTypes{}, plan.type, [&]<typename T>() {
-    recorder.launch("layer_norm_rows", layer_norm_rows<T>, line_grid(rows, layout), plan, layout,
-                    refs.x, refs.scale, refs.bias, refs.y, refs.mean, refs.inverse_deviation,
-                    recorder.run());
+    recorder.launch("layer_norm_rows", layer_norm_rows<T>, line_grid(rows, layout), plan, is_rms,
+                    layout, refs.x, refs.scale, refs.bias, refs.y, refs.mean,
+                    refs.inverse_deviation, recorder.run());
   });
 }
 

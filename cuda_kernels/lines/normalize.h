@@ -13,6 +13,7 @@ void launch_softmax(const SoftmaxPlan& plan, DeviceRef x, DeviceRef y, Recorder&
 
 using LayerNormRefs = LayerNormOperands<DeviceRef>;
 
-void launch_layer_norm(const LayerNormPlan& plan, const LayerNormRefs& refs, Recorder& recorder);
+void launch_layer_norm(const LayerNormPlan& plan, bool is_rms, const LayerNormRefs& refs,
+                       Recorder& recorder);
 
 }  // namespace winnow

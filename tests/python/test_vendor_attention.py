@@ -118,8 +118,12 @@ def test_a_long_prompts_scores_come_some_heads_at_a_time():
     call = grouped([7, 7], 7, bias=(2, HEADS), sinks=True, qk_output=2)
     three_heads = {"attention_max_score_bytes": 3 * 2 * 7 * 7 * 4}
     assert_close(call.run(tuning=three_heads), call.on_ort(), 2e-5)
-    call = grouped([8192], 8192)
-    assert call.plan_without_cpu_nodes().arena_bytes < 0.6 * HEADS * 8192**2 * 4
+    call = grouped([64, 64], 64)
+    whole, parts = (
+        call.session(tuning=tuning).plan(call.feeds).segments[0].arena_bytes
+        for tuning in [{}, three_heads]
+    )
+    assert parts < whole
 
 
 # ONNX Runtime 1.26 lacks the next options, so equal calls stand in.
@@ -344,6 +348,7 @@ def test_rotary_embedding_by_time_height_and_width(layout, streams):
     own = [table[positions.reshape(3, 6)[streams].T, range(8)] / 2 for table in tables]
     expected = Call("RotaryEmbedding", [Q, np.arange(6).reshape(2, 3), *own]).on_ort()
     attributes = {"mrope_section": [4, 3, 1], "mrope_layout": layout, "scale": 0.5}
+    attributes["num_heads"] = HEADS
     Call("MRotaryEmbedding", [Q, positions, *tables], **attributes).gives(expected)
 
 

@@ -151,7 +151,7 @@ def test_mmdeploys_batched_nms(sets, top_k):
     attributes = {"num_classes": CLASSES, "topk": top_k, "keep_topk": 20, "return_index": 1}
     attributes |= {"score_threshold": 0.125, "iou_threshold": 0.5, "background_label_id": -1}
     call = Call("TRTBatchedNMS", [boxes, scores], 3, "mmdeploy", clip_boxes=0, **attributes)
-    call.gives([np.concatenate([corners, kept[..., None]], 2), classes, index], fusion=sets == 1)
+    call.gives([np.concatenate([corners, kept[..., None]], 2), classes, index])
 
 
 def test_no_boxes_give_padding():

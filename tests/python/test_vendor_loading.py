@@ -85,7 +85,7 @@ def test_a_model_that_onnx_runtime_has_optimised(tmp_path):
     feeds = {"x": X, "image": normal(1, 2, 4, 4)}
     expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
     ops = {node.op_type for node in onnx.load(path).graph.node}
-    assert ops >= {"BiasGelu", "QuickGelu", "FusedMatMul", "FusedConv"}
+    assert ops >= {"Gelu", "QuickGelu", "FusedMatMul", "FusedConv"}
     assert_close(winnow.InferenceSession(path, "cpu").run(None, feeds), expected, 1e-4)
 
 

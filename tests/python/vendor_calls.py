@@ -25,6 +25,11 @@ def int32(*values):
     return np.array(values, np.int32)
 
 
+def declared_shape(x):
+    """Only an input that is declared small can be a parameter, which the host reads at no wait."""
+    return x.shape if x.ndim == 0 or x.dtype == np.int64 else None
+
+
 class Call:
     """`outputs` is their number, or says for each whether it is wanted."""
 
@@ -39,7 +44,9 @@ class Call:
             **attributes,
         )
         ports = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(x.dtype), declared_shape(x)
+            )
             for name, x in self.feeds.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
