@@ -68,8 +68,7 @@ def test_every_input_and_attribute_of_onnx_runtimes_schemas_is_known():
 def test_a_model_that_onnx_runtime_has_optimised(tmp_path):
     model = onnx.parser.parse_model(f"""{HEAD}
         g (float[1, 2, 8] x, float[1, 2, 4, 4] image) => (y, features)
-          <float half = {{0.5}}, float one = {{1}}, float two = {{2}}, float root = {{1.4142135}},
-           int64[1] last = {{-1}}> {{
+          <float half = {{0.5}}, float one = {{1}}, float root = {{1.4142135}}> {{
           h = MatMul(x, w)  b = Add(h, row)
           d = Div(b, root)  e = Erf(d)  s = Add(e, one)  p = Mul(b, s)  gelu = Mul(p, half)
           sum = Add(gelu, x)  norm = LayerNormalization(sum, row, row)
