@@ -14,6 +14,8 @@
 
 namespace winnow {
 
+class Advisors;
+
 class Gpu {
  public:
   // Throws DeviceError where there is no such device. A `limit` of 0 is the card's memory.
@@ -24,6 +26,7 @@ class Gpu {
   virtual int index() const = 0;
   virtual const std::string& name() const = 0;
   virtual const DeviceTraits& traits() const = 0;
+  virtual std::shared_ptr<Advisors> advisors() const = 0;
   virtual int64_t memory_limit() const = 0;
   virtual PoolStats memory() const = 0;
   virtual void trim() = 0;

@@ -5,6 +5,7 @@
 #include "backend/runtime/gpu.h"
 #include "backend/runtime/queue_cuda.h"
 #include "backend/runtime/usable_gpu.h"
+#include "backend/schedule/segment_recorder.h"
 #include "core/errors.h"
 #include "core/fork_safe.h"
 #include "cuda_kernels/fusion/kernel_compiler.h"
@@ -34,6 +35,7 @@ class CudaGpu final : public Gpu {
   int index() const override { return index_; }
   const std::string& name() const override { return name_; }
   const DeviceTraits& traits() const override { return traits_; }
+  std::shared_ptr<Advisors> advisors() const override { return advisors_; }
   int64_t memory_limit() const override { return pool_->limit(); }
   PoolStats memory() const override { return pool_->stats(); }
   void trim() override { pool_->trim(); }
@@ -95,6 +97,7 @@ class CudaGpu final : public Gpu {
   std::shared_ptr<DevicePool> pool_;
   SharedStream stream_;
   std::unique_ptr<KernelCompiler> compiler_;
+  std::shared_ptr<Advisors> advisors_ = std::make_shared<Advisors>();
   ForkSafe<std::weak_ptr<LibraryHandles>> library_handles_;
 };
 

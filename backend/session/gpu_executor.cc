@@ -43,7 +43,7 @@ std::map<std::string, int64_t> tuning_overrides(const SessionOptions& options) {
 
 LaunchLimits launch_limits(const Gpu* gpu, const TuningValues& tuning) {
   if (gpu == nullptr) return {DeviceTraits{}, tuning};
-  return {gpu->traits(), tuning, gpu->memory_limit(), std::make_shared<Advisors>()};
+  return {gpu->traits(), tuning, gpu->memory_limit(), gpu->advisors()};
 }
 
 }  // namespace

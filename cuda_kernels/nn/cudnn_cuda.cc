@@ -287,8 +287,9 @@ std::string launch_cudnn_conv(const CudnnConv& conv, DeviceRef x, DeviceRef weig
   if (!fits_ints(conv)) return "cuDNN takes fewer than 2^31 elements in a tensor";
 
   // cuDNN's default lets it round floats to TF32.
-  const bool keeps_all_bits = conv.type == DType::kFloat32 && recorder.tuning("conv_tf32") == 0;
-  const cudnnMathType_t math = keeps_all_bits ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
+  const cudnnMathType_t math = conv.type != DType::kFloat32        ? CUDNN_TENSOR_OP_MATH
+                               : recorder.tuning("conv_tf32") != 0 ? CUDNN_DEFAULT_MATH
+                                                                   : CUDNN_FMA_MATH;
   const Descriptors described(conv, math);
   if (!described.agree_on_places()) return "cuDNN expects a result of another shape";
 

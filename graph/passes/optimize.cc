@@ -36,7 +36,7 @@ void optimize(Model& model, const OptimizeOptions& options) {
     Sweep::run(model, {fold(Conversions::kFoldIfSmall)});
     Sweep::run(model, {merge_duplicates(options)});
     Sweep::run(model, {fuse_integer_scaling, fuse_layer_norm, fuse_gelu});
-    Sweep::run(model, {fuse_matmul_topk});
+    Sweep::run(model, {fuse_matmul_topk, batch_class_selections()});
     Sweep::run(model, {fold_batch_norm});
     Sweep::run(model, {use_channels_last(options)});
   } else {

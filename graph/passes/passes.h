@@ -48,6 +48,9 @@ bool fuse_bag_sequence(Node& node, Sweep& sweep);
 // need not hold all of it.
 bool fuse_matmul_topk(Node& node, Sweep& sweep);
 
+// A threshold and a TopK for each class in turn become one of each for all classes.
+Sweep::Pass batch_class_selections();
+
 // BatchNormalization of a convolution's result, or a Mul or Add by channel, goes into its weights
 // and bias.
 bool fold_batch_norm(Node& node, Sweep& sweep);

@@ -61,6 +61,20 @@ TEST(SharedRuntime, AHundredSessionsHaveThePoolAndLibraryHandlesOfOne) {
   EXPECT_EQ(options.runtime->memory().device.reserved_bytes, 0);
 }
 
+TEST(SharedRuntime, ASecondNetworkMakesNoHandleOfCudnn) {
+  WINNOW_REQUIRE_GPU();
+  const SessionOptions options{.device = "cuda", .runtime = Runtime()};
+  std::vector<Session> sessions;
+  const auto handles_taken_by = [&](const std::string& node) {
+    const uint64_t before = gpusim::read_counters().live_handles;
+    const std::string graph = "g (float[1, 1, 1] x) => (float[1, 1, 1] y) { y = " + node + " }";
+    sessions.emplace_back(open_graph(graph, options)).run({{"x", floats({1, 1, 1}, {3})}});
+    return gpusim::read_counters().live_handles - before;
+  };
+  handles_taken_by("Conv(x, x)");
+  EXPECT_EQ(handles_taken_by("Conv(x, x)"), handles_taken_by("Mul(x, x)"));
+}
+
 TEST(SharedRuntime, ItsLimitStandsForTheSessionsAndItOutlivesItsHandle) {
   const Session session = open_graph(
       kNegate,
