@@ -89,13 +89,16 @@ int64_t count_products(std::span<const BatchAxis> batch) {
   return count;
 }
 
-// cuBLAS keeps the parts of split sums there, so a small result needs little.
+// cuBLAS keeps the parts of split sums there, so a small result or a short sum needs little.
 int64_t workspace_bytes(const DeviceProduct& product, const Recorder& recorder) {
   constexpr int64_t kLeastBytes = 128 << 10;
-  constexpr int64_t kBytesPerResult = 32 * sizeof(float);
+  constexpr int64_t kMostParts = 32, kLeastPartTerms = 64;
+  const int64_t parts = std::min(product.depth / kLeastPartTerms, kMostParts);
+  if (parts < 2) return kLeastBytes;
+  const int64_t result_bytes = parts * int64_t{sizeof(float)};
   const int64_t most = recorder.tuning("matmul_max_workspace_bytes");
   const int64_t results = count_products(product.batch) * product.rows * product.columns;
-  return std::max(kLeastBytes, std::min(results, most / kBytesPerResult) * kBytesPerResult);
+  return std::max(kLeastBytes, std::min(results, most / result_bytes) * result_bytes);
 }
 
 // One recorded product. cuBLAS is column-major, so it is asked for y' = b' * a'.

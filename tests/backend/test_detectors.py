@@ -162,7 +162,7 @@ def test_diff_allows_tf32_its_rounding_and_a_sum_that_cancels_its_bound(tmp_path
     model, x = SavedModel(tmp_path, graph, w=floats(8, 64, 1)), floats(1, 64, 4, seed=1)
     exact, rounded = isolated(model, x), isolated(model, x, "--tf32")
     assert exact["passed"] and rounded["passed"]
-    assert rounded["tolerance"]["absolute"] > 10 * exact["tolerance"]["absolute"]
+    assert rounded["tolerance"]["atol"] > 10 * exact["tolerance"]["atol"]
 
     # Each filter's second half undoes its first, so that only the error is left.
     half = floats(8, 32, 1)
@@ -170,5 +170,5 @@ def test_diff_allows_tf32_its_rounding_and_a_sum_that_cancels_its_bound(tmp_path
     x = np.tile(x[:, :32], (1, 2, 1))
     cancelled = isolated(model, x)
     assert cancelled["passed"] and cancelled["unequal"] > 0
-    assert cancelled["tolerance"]["absolute"] < 65 * 2**-24 * 64 * 2
+    assert cancelled["tolerance"]["atol"] < 65 * 2**-24 * 64 * 2
     assert not isolated(model, x, "--atol", "0")["passed"]

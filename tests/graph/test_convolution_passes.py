@@ -25,7 +25,7 @@ def test_maps_by_channel_go_into_the_weights(tmp_path, conv):
     model.assert_rewrites_change_nothing(X, rtol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(4,), (2, 4, 1, 1), (1, 4, 1, 1, 1)])
+@pytest.mark.parametrize("shape", [(4,), (2, 4, 1, 1), (4, 1, 1, 1, 1)])
 def test_other_constants_stay_out(tmp_path, shape):
     model = network(tmp_path, "a = Conv(x, w)  y = Mul(a, gain)", gain=floats(*shape), **WEIGHTS)
     assert "Mul" in model.ops(X)

@@ -22,7 +22,7 @@ template <typename Object, typename Handle>
 cudnnStatus_t create(const char* name, Handle* handle) {
   return entry(name, [&] {
     expect(handle != nullptr);
-    expect(!call_fails(), CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
+    expect(!call_fails(), CUDNN_STATUS_INTERNAL_ERROR);
     *handle = descriptors<Handle, Object>().add(std::make_shared<Object>());
   });
 }

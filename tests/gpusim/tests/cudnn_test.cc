@@ -185,12 +185,13 @@ TEST(Cudnn, RunsInItsStreamsOrder) {
 
 TEST(Cudnn, AnUnwrittenImageLeavesItsResultUnwritten) {
   expect_fault_only_if_planted("uninitialised", [](bool planted) {
-    Layer layer(2);
-    layer.image = allocate<float>(12);
-    layer.result = allocate<float>(8);
-    ok(cudaMemset(layer.image, 0, 6 * sizeof(float)));
+    Layer layer(4), reader;
+    layer.image = allocate<float>(24);
+    layer.result = allocate<float>(16);
+    ok(cudaMemset(layer.image, 0, 12 * sizeof(float)));
     layer.forward();
-    download(layer.result, planted ? 8 : 4);
+    reader.weights = layer.result + (planted ? 8 : 0);
+    reader.forward();
   });
 }
 
