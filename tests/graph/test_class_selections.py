@@ -33,8 +33,8 @@ def ssd(folder, classes, limit=3, last_turn=TURN):
         f"all_{name} = Concat<axis = 0>({', '.join(f'{name}_{each}' for each in classes)})"
         for name in lists
     ]
-    graph = f"""g (float[] scores, float[] boxes)
-        => (float[] all_best, float[] all_boxes, int64[] all_labels) {{ {" ".join(turns + joins)} }}"""
+    outputs = "float[] all_best, float[] all_boxes, int64[] all_labels"
+    graph = f"g (float[] scores, float[] boxes) => ({outputs}) {{ {' '.join(turns + joins)} }}"
     constants = {"zero": np.int64(0), "first": ints(0), "one": ints(1), "limit": ints(limit)}
     return SavedModel(folder, graph, threshold=np.float32(0), **constants)
 

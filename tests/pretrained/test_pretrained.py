@@ -182,3 +182,30 @@ def test_a_classifier_with_an_attached_top_k_gives_the_same_labels(device, tmp_p
         np.testing.assert_allclose(scores, peers[0], atol=1e-4)
         np.testing.assert_array_equal(labels, peers[1])
         assert_all_on_the_gpu_with_one_wait(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fasterrcnn_mobilenet_v3_large_320_fpn", {"box_score_thresh": 0.01}),
+        ("ssdlite320_mobilenet_v3_large", {}),
+        ("retinanet_resnet50_fpn", {"min_size": 320, "score_thresh": 0.01}),
+    ],
+)
+def test_a_torchvision_detector_takes_one_wait(name, options, tmp_path):
+    """The weights are random, so only the plan is checked."""
+    models = pytest.importorskip("torchvision").models
+
+    class OfOneImage(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.detector = models.get_model(name, weights=None, weights_backbone=None, **options)
+
+        def forward(self, image):
+            return tuple(self.detector([image])[0].values())
+
+    torch.manual_seed(0)
+    image, model = torch.rand(3, 320, 320), tmp_path / "model.onnx"
+    torch.onnx.export(OfOneImage().eval(), (image,), model, opset_version=17, dynamo=False)
+    write_data(tmp_path / "data", "input", [image.numpy()])
+    assert_all_on_the_gpu_with_one_wait(model, tmp_path)
