@@ -36,4 +36,7 @@ inline bool varies_by_channel(const Tensor& constant, int rank) {
           (channel_axis >= 0 && constant.extents()[channel_axis] == constant.size()));
 }
 
+// Moves each RoiAlign to just before its first reader.
+void delay_roi_align(Graph& graph);
+
 }  // namespace winnow

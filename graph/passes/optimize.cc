@@ -1,5 +1,6 @@
 #include "graph/passes/optimize.h"
 
+#include "graph/passes/images.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/quantized.h"
 
@@ -38,6 +39,7 @@ void optimize(Model& model, const OptimizeOptions& options) {
     Sweep::run(model, {fuse_integer_scaling, fuse_layer_norm, fuse_gelu});
     Sweep::run(model, {fuse_matmul_topk, batch_class_selections()});
     Sweep::run(model, {fold_batch_norm});
+    delay_roi_align(model.main);
     Sweep::run(model, {use_channels_last(options)});
   } else {
     Sweep::run(model, {fold(Conversions::kFoldIfSmall)});

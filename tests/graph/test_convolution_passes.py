@@ -88,6 +88,18 @@ def test_a_residual_with_its_channels_first_is_transposed_once(tmp_path):
     model.assert_rewrites_change_nothing(X, rtol=1e-4)
 
 
+def test_crops_are_made_when_they_are_first_read(tmp_path):
+    nodes = """fine = RoiAlign(x, boxes, images)
+        coarse = RoiAlign<spatial_scale = 0.5>(x, boxes, images)
+        other = RoiAlign<spatial_scale = 2.0>(x, boxes, images)
+        first = Neg(fine)  both = Sub(first, coarse)  count = Size(x)  some = Cast<to = 9>(count)
+        y = If(some) <then_branch = t () => (float[] a) { a = Sub(both, other) },
+            else_branch = e () => (float[] b) { b = Neg(both) }>"""
+    model = network(tmp_path, nodes, boxes=np.float32([[0, 1, 2, 3]]), images=ints(1))
+    assert model.ops(X)[:7] == ["RoiAlign", "Neg", "RoiAlign", "Sub", "Size", "Cast", "RoiAlign"]
+    model.assert_rewrites_change_nothing(X)
+
+
 @pytest.mark.skipif(not HAS_CUDA, reason="the build has no CUDA")
 def test_weights_are_laid_out_before_any_run(tmp_path):
     """In a branch too, and for each node that shares them."""
