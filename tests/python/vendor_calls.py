@@ -25,9 +25,9 @@ def int32(*values):
     return np.array(values, np.int32)
 
 
-def declared_shape(x):
+def declared_shape(op, x):
     """Only an input that is declared small can be a parameter, which the host reads at no wait."""
-    return x.shape if x.ndim == 0 or x.dtype == np.int64 else None
+    return x.shape if x.ndim == 0 or op == "Pad" else None
 
 
 class Call:
@@ -45,7 +45,7 @@ class Call:
         )
         ports = [
             helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(x.dtype), declared_shape(x)
+                name, helper.np_dtype_to_tensor_dtype(x.dtype), declared_shape(op, x)
             )
             for name, x in self.feeds.items()
         ]
