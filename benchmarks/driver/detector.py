@@ -105,7 +105,7 @@ class Detector:
     width: int = 16  # Of the first layer.
     classes: int = 80
     dtype: type = np.float32
-    class_bias: float = -2.0
+    class_bias: float = -1.53  # At the full size, about a hundred anchors then pass.
 
     def inputs(self) -> dict[str, Array]:
         pixels = np.random.default_rng(1).random((1, 3, self.side, self.side))

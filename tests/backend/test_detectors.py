@@ -52,6 +52,7 @@ def test_yolo11n_takes_one_wait_and_200_launches_in_little_memory(tmp_path, dtyp
     assert cpu_nodes(plan) == [] and plan["replayable"]
     assert kernels.count("cudnn_conv") == 88 and len(kernels) <= 200
     assert segment["arena_bytes"] <= 1.5 * largest_live_bytes(model.proto)
+    assert len(model.run(pixels)[0]) > 10, "the benchmark would have nothing to suppress"
 
 
 def test_a_small_yolo_finds_what_onnxruntime_does_in_one_graph(tmp_path):
