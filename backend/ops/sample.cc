@@ -58,6 +58,8 @@ void check_lengths(const SamplePlan& plan) {
 SamplePlan plan_sample(const OpCall& call) {
   const bool is_whole = call.node().op == "Sample";
   const int operands = is_whole ? kSampleOperands : position(kMinP);
+  if (const int most = is_whole ? kOutputs : kLogprobs; std::ssize(call.node().outputs) > most)
+    throw invalid("it has {} outputs, but may have {}", call.node().outputs.size(), most);
   const Extents logits = input_extents(call, position(kLogits));
   SamplePlan plan{.top_logprobs = -1, .operands = {plan_logits(logits)}};
   plan.rows = logits[0];

@@ -166,6 +166,11 @@ struct SampleRequest {
   // Min-p keeps the tokens that weigh at least this.
   WINNOW_HOST_DEVICE uint64_t least_weight() const { return portion(real(kMinP), kPeakWeight); }
 
+  // Lighter tokens have no bearing on the draw. Top-p needs the mass of those that min-p drops.
+  WINNOW_HOST_DEVICE uint64_t least_relevant_weight() const {
+    return real(kTopP) >= 1 && least_weight() > 0 ? least_weight() : 1;
+  }
+
   WINNOW_HOST_DEVICE double uniform() const {
     const float given = real(kUniform);
     return given < 0 && plan.has(kSeed) ? seeded_uniform(integer(kSeed), integer(kOffset)) : given;

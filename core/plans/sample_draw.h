@@ -46,7 +46,6 @@ class Weigher {
 
   // The weight is the whole part of this.
   WINNOW_HOST_DEVICE static float real_weight(float halvings) {
-    constexpr int kExponentBias = 127, kFractionBits = 23;
     const int whole = static_cast<int>(halvings);
     return halve(halvings - float(whole)) *
            bits_as<float>((kExponentBias + kWeightBits - whole) << kFractionBits);
@@ -56,10 +55,11 @@ class Weigher {
     return static_cast<int64_t>(real_weight(halvings(logit)));
   }
 
-  // No token with a greater key has any weight.
-  WINNOW_HOST_DEVICE uint32_t last_weighed_key() const {
-    const uint32_t key = descending_key(peak_ - (kMaxHalvings + 1) / rate_);
-    return key != kLastKey && halvings(value_of_key(key + 1)) == kMaxHalvings ? key : kLastKey;
+  // A key that all tokens reach which weigh at least `least`, and few others. `least` is not 0.
+  WINNOW_HOST_DEVICE uint32_t bound_for(uint64_t least) const {
+    const int exponent = (bits_as<int>(float(least)) >> kFractionBits) - kExponentBias;
+    const uint32_t key = descending_key(peak_ - (kMaxHalvings - float(exponent)) / rate_);
+    return key != kLastKey && weight(value_of_key(key + 1)) < least ? key : kLastKey;
   }
 
   // For a temperature of 1. `log_total` is log_of_mass() of the whole row.
@@ -69,6 +69,8 @@ class Weigher {
   }
 
  private:
+  static constexpr int kExponentBias = 127, kFractionBits = 23;
+
   float peak_;
   float rate_;
 };

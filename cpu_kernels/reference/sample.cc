@@ -54,7 +54,7 @@ RankedToken find_in_ranked(std::span<const uint64_t> entries, Tally before, cons
 
 Draw draw_from_ranked(const SampleRequest& request, std::span<const uint64_t> entries) {
   const Weigher weigher = request.weigher(entries[0] >> 32);
-  const DrawGoals goals{.top_k = request.top_k(),
+  const DrawGoals goals{.top_k = std::min(request.top_k(), static_cast<int>(entries.size())),
                         .top_p = request.real(kTopP),
                         .uniform = request.uniform(),
                         .likely = mass_of(entries, weigher, request.least_weight())};

@@ -106,6 +106,22 @@ struct Kernel {
     if (panel.columns > lanes()) store(right, y + lanes(), panel.columns - lanes());
   }
 
+  // A whole tile needs no masks, which are slow on some processors.
+  template <typename... Vectors>
+  static HWY_INLINE void store_tile(const Product& product, const Panel& panel, int64_t row,
+                                    Vectors... sums) {
+    const Tag tag;
+    const int64_t stride = product.y_row_stride;
+    const bool adds = panel.first_term > 0;
+    T* const y = static_cast<T*>(product.y) + row * stride + panel.first_column;
+    const auto store = [&](int64_t index, Vector sum) HWY_ATTR {
+      T* to = y + index / 2 * stride + index % 2 * lanes();
+      hn::StoreU(adds ? hn::Add(sum, hn::LoadU(tag, to)) : sum, tag, to);
+    };
+    int64_t index = 0;
+    (store(index++, sums), ...);
+  }
+
   // The sums have names because vectors of some targets cannot be kept in arrays.
   static void multiply_tile(const Product& product, const Panel& panel, int64_t row) {
     const Tag tag;
@@ -124,6 +140,8 @@ struct Kernel {
       add_term(a[4][term], left, right, l4, r4);
       add_term(a[5][term], left, right, l5, r5);
     }
+    if (row + kTileRows <= product.rows && panel.columns == 2 * lanes())
+      return store_tile(product, panel, row, l0, r0, l1, r1, l2, r2, l3, r3, l4, r4, l5, r5);
     store_row(product, panel, row, l0, r0);
     store_row(product, panel, row + 1, l1, r1);
     store_row(product, panel, row + 2, l2, r2);
@@ -145,29 +163,43 @@ struct Kernel {
     }
   }
 
-  static T dot(const T* a, const T* b, int64_t count) {
+  // The results of one row in four columns, which lie `gap` apart.
+  static HWY_INLINE void dots(const Product& product, int64_t row, int64_t column, int64_t gap) {
     const Tag tag;
-    Vector even = hn::Zero(tag);
-    Vector odd = even;
+    const int64_t count = product.depth, b_gap = gap * product.b.column_stride;
+    const T *a = at(product.a, row, 0), *b = at(product.b, 0, column);
+    Vector e0 = hn::Zero(tag), e1 = e0, e2 = e0, e3 = e0, o0 = e0, o1 = e0, o2 = e0, o3 = e0;
+    const auto add = [&](const auto& load, Vector& s0, Vector& s1, Vector& s2, Vector& s3)
+                         HWY_ATTR {
+                           const Vector factors = load(a);
+                           s0 = hn::MulAdd(factors, load(b), s0);
+                           s1 = hn::MulAdd(factors, load(b + b_gap), s1);
+                           s2 = hn::MulAdd(factors, load(b + 2 * b_gap), s2);
+                           s3 = hn::MulAdd(factors, load(b + 3 * b_gap), s3);
+                         };
+
+    // Even and odd vectors have sums of their own.
     int64_t i = 0;
     for (; i + 2 * lanes() <= count; i += 2 * lanes()) {
-      even = hn::MulAdd(hn::LoadU(tag, a + i), hn::LoadU(tag, b + i), even);
-      odd = hn::MulAdd(hn::LoadU(tag, a + i + lanes()), hn::LoadU(tag, b + i + lanes()), odd);
+      add([&](const T* x) HWY_ATTR { return hn::LoadU(tag, x + i); }, e0, e1, e2, e3);
+      add([&](const T* x) HWY_ATTR { return hn::LoadU(tag, x + i + lanes()); }, o0, o1, o2, o3);
     }
     for (; i < count; i += lanes())
-      even = hn::MulAdd(hn::LoadN(tag, a + i, count - i), hn::LoadN(tag, b + i, count - i), even);
-    return hn::ReduceSum(tag, hn::Add(even, odd));
+      add([&](const T* x) HWY_ATTR { return hn::LoadN(tag, x + i, count - i); }, e0, e1, e2, e3);
+    T* y = static_cast<T*>(product.y) + row * product.y_row_stride + column;
+    y[0] = hn::ReduceSum(tag, hn::Add(e0, o0));
+    y[gap] = hn::ReduceSum(tag, hn::Add(e1, o1));
+    y[2 * gap] = hn::ReduceSum(tag, hn::Add(e2, o2));
+    y[3 * gap] = hn::ReduceSum(tag, hn::Add(e3, o3));
   }
 
+  // One core reads memory faster from four places at once. The columns left over have no gap.
   static void multiply_by_dots(const Product& product, int64_t begin, int64_t end) {
-    // One core reads memory faster from several places at once.
-    constexpr int64_t kStreams = 4;
-    const int64_t share = ceil_div(end - begin, kStreams);
-    for (int64_t first = begin; first < begin + share; ++first)
-      for (int64_t column = first; column < end; column += share)
-        for (int64_t row = 0; row < product.rows; ++row)
-          static_cast<T*>(product.y)[row * product.y_row_stride + column] =
-              dot(at(product.a, row, 0), at(product.b, 0, column), product.depth);
+    const int64_t gap = (end - begin) / 4;
+    for (int64_t column = begin; column < begin + gap; ++column)
+      for (int64_t row = 0; row < product.rows; ++row) dots(product, row, column, gap);
+    for (int64_t column = begin + 4 * gap; column < end; ++column)
+      for (int64_t row = 0; row < product.rows; ++row) dots(product, row, column, 0);
   }
 
   // Adds kTerms rows of `b`, each times its factor from `a`, to `count` sums.

@@ -188,11 +188,37 @@ class RowSampler {
     return entries_.span().first(k);
   }
 
+  // The entries of the tokens that are not below `least`, in order. None if there are over `most`.
+  std::span<const uint64_t> reaching(std::span<const float> logits, float least, int most) {
+    const hn::ScalableTag<float> d;
+    const int lanes = static_cast<int>(hn::Lanes(d));
+    uint64_t* const entries = entries_.data();
+    int count = 0;
+    for (int first = 0; first < length_; first += lanes) {
+      const int end = std::min(first + lanes, length_);
+      if (end == first + lanes &&
+          hn::AllTrue(d, hn::Lt(hn::LoadU(d, &logits[first]), hn::Set(d, least))))
+        continue;
+      for (int token = first; token < end; ++token)
+        if (!(logits[token] < least))
+          entries[count++] = entry_of(descending_key(logits[token]), token);
+      if (count > most) return {};
+    }
+    sort_ascending(std::span(entries, count));
+    return std::span(entries, count);
+  }
+
   Draw draw(const SampleRequest& request, std::span<const float> logits) {
-    const int k = request.top_k();
-    if (k <= std::max(length_ / kMinTokensPerK, kBatch))
-      return draw_from_ranked(request, best(logits, k));
-    const Weigher weigher = request.weigher(best(logits, 1)[0] >> 32);
+    const int k = request.top_k(), few = std::max(length_ / kMinTokensPerK, kBatch);
+    if (k <= few) return draw_from_ranked(request, best(logits, k));
+
+    // A mask, min-p or a low temperature may leave few tokens that matter.
+    const uint32_t peak = best(logits, 1)[0] >> 32;
+    const Weigher weigher = request.weigher(peak);
+    const uint32_t bound = std::max(peak, weigher.bound_for(request.least_relevant_weight()));
+    if (const auto relevant = reaching(logits, value_of_key(bound), few); !relevant.empty())
+      return draw_from_ranked(request, relevant);
+
     BinnedRow row(logits, weigher, request.least_weight(), entries_.data(), context_);
     return draw_token({.top_k = k < length_ ? k : 0,
                        .top_p = request.real(kTopP),

@@ -174,7 +174,7 @@ __device__ __forceinline__ void draw(const SampleRequest& request, const Ranking
                       : SampleValues{buffers.adjusted + row * length, length, DType::kFloat32},
                   buffers.peaks + row * layout.groups, k,
                   [&](uint32_t peak) { return request.weigher(peak); });
-  ranking.ignore_weightless();
+  ranking.ignore_lighter_than(request.least_relevant_weight());
   uint64_t likely = 0;
   if (!ranking.survey(part, buffers.surveys + row, request.least_weight(), false, likely)) return;
 
@@ -196,10 +196,10 @@ __device__ __forceinline__ void draw(const SampleRequest& request, const Ranking
 }
 
 // `given_peaks` is null unless the plan both adjusts logits and wants log-probabilities. With no
-// `arrivals`, draw_tokens follows.
+// `arrivals`, sample_draw follows.
 template <typename... Addresses>
 __global__ void __launch_bounds__(kThreads, 2)
-    read_logits(SamplePlan plan, RankingLayout layout, int chunks, uint32_t* given_peaks,
+    sample_read(SamplePlan plan, RankingLayout layout, int chunks, uint32_t* given_peaks,
                 float* adjusted, uint32_t* peaks, ArrivalCounter* arrivals, int64_t* tokens,
                 float* probabilities, float* logprobs, Addresses... addresses) {
   __shared__ union {
@@ -228,7 +228,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 template <typename... Addresses>
 __global__ void __launch_bounds__(kThreads, 2)
-    draw_tokens(SamplePlan plan, RankingLayout layout, int64_t max_lone_k, const float* adjusted,
+    sample_draw(SamplePlan plan, RankingLayout layout, int64_t max_lone_k, const float* adjusted,
                 const uint32_t* peaks, SharedSurvey* surveys, int64_t* tokens, float* probabilities,
                 float* logprobs, Addresses... addresses) {
   __shared__ Ranking::Memory memory;
@@ -244,9 +244,9 @@ __global__ void __launch_bounds__(kThreads, 2)
 }
 
 __global__ void __launch_bounds__(kThreads, 2)
-    find_logprobs(SampleOperand operand, RankingLayout layout, int count, const void* data,
-                  const uint32_t* peaks, const int64_t* tokens, SharedSurvey* surveys,
-                  float* logprobs, int64_t* top_tokens, float* top_logprobs) {
+    sample_logprobs(SampleOperand operand, RankingLayout layout, int count, const void* data,
+                    const uint32_t* peaks, const int64_t* tokens, SharedSurvey* surveys,
+                    float* logprobs, int64_t* top_tokens, float* top_logprobs) {
   __shared__ Ranking::Memory memory;
   const int64_t row = blockIdx.x / layout.parts;
   const SampleValues logits = operand.row(data, row);
@@ -305,18 +305,18 @@ void launch_sample(const SamplePlan& plan, int64_t greatest_k,
   std::apply(
       [&]<typename... Refs>(const Refs&... refs) {
         recorder.launch(shares_draw ? "sample_read" : "sample_read_and_draw",
-                        read_logits<typename Address<Refs>::Type...>, {rows * chunks, kThreads},
+                        sample_read<typename Address<Refs>::Type...>, {rows * chunks, kThreads},
                         plan, layout, static_cast<int>(chunks), given_peaks, adjusted, peaks,
                         arrivals, results.tokens, results.probabilities, results.logprobs, refs...);
         if (shares_draw)
-          recorder.launch("sample_draw", draw_tokens<typename Address<Refs>::Type...>,
+          recorder.launch("sample_draw", sample_draw<typename Address<Refs>::Type...>,
                           {rows * parts, kThreads}, plan, layout, max_lone_k, adjusted, peaks,
                           surveys, results.tokens, results.probabilities, results.logprobs,
                           refs...);
       },
       inputs);
   if (has_logprobs)
-    recorder.launch("sample_logprobs", find_logprobs, {rows * parts, kThreads}, plan[kLogits],
+    recorder.launch("sample_logprobs", sample_logprobs, {rows * parts, kThreads}, plan[kLogits],
                     layout, static_cast<int>(plan.top_logprobs), inputs[static_cast<int>(kLogits)],
                     given_peaks ? given_peaks : peaks, results.tokens, surveys, results.logprobs,
                     results.top_tokens, results.top_logprobs);

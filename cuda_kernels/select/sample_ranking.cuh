@@ -149,9 +149,9 @@ class Ranking {
 
   __device__ const Weigher& weigher() const { return weigher_; }
 
-  // Leaves out the tokens that cannot be drawn, which under a mask are most of the row.
-  __device__ void ignore_weightless() {
-    bound_ = ::min(bound_, ::max(best_, weigher_.last_weighed_key()));
+  // Under a mask or min-p, this leaves out most of the row. The best token always stays.
+  __device__ void ignore_lighter_than(uint64_t least) {
+    bound_ = ::min(bound_, ::max(best_, weigher_.bound_for(least)));
   }
 
   // Makes the histogram of the tokens that reach the bound. `mass` becomes that of the tokens that

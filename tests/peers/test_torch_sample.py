@@ -82,6 +82,7 @@ def test_an_empty_batch():
         ({"logprobs": -1}, "at least 0"),
         ({"seed": 1}, "needs 'offset'"),
         ({"k": torch.ones(5)}, "must hold integers"),
+        ({"k": 2.5}, "must be an integer"),
         ({"p": torch.ones(4)}, "one for each of 5 rows"),
         ({"prompt_tokens": [1, 2]}, "must be a tensor"),
         ({"mask": torch.ones(5, 40, dtype=torch.bool)}, "a bit for each token"),

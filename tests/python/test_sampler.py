@@ -195,6 +195,18 @@ def test_rows_with_ties_infinities_or_no_candidate():
     assert np.isnan(probabilities).tolist() == ([False] * 5 + [True] * 2) * 3
 
 
+@pytest.mark.parametrize("device", programs.DEVICES)
+def test_skipping_light_tokens_changes_no_draw(tmp_path, device):
+    """Min-p without top-p, and low temperatures, with tokens on either side of the cut."""
+    min_p, temperature = np.float32(
+        [[1e-11, 1e-3, 0.25, 0.4999, 1, 0], [0.02, 0.1, 1, 1e-40, 9, 0.01]]
+    )
+    batch = {"logits": floats(6, 900).round(2), "min_p": min_p, "temperature": temperature}
+    model = sampler(batch, uniform=1.0, k=0)
+    found = on_cpu(model, batch) if device == "cpu" else on_gpu(model, batch, tmp_path)
+    assert_same_bits(found, on_cpu(model, batch, reference_kernels=True))
+
+
 def test_uniform_is_clamped():
     batch = {"logits": np.zeros((3, 10), np.float32), "uniform": np.float32([-1, np.nan, 2])}
     for constants in {}, {"min_p": 0.0}:
@@ -276,6 +288,14 @@ def test_bad_arguments_are_named(arguments, message):
     batch = {"logits": floats(3, 40)}
     with pytest.raises(winnow.InvalidArgument, match=message):
         on_cpu(sampler(batch, **arguments), batch)
+
+
+def test_a_node_with_too_many_outputs_is_refused():
+    batch = {"logits": floats(3, 40)}
+    model = onnx.load_from_string(bytes(sampler(batch, uniform=0.5)))
+    next(node for node in model.graph.node if node.domain).output.append("spare")
+    with pytest.raises(winnow.InvalidArgument, match="3 outputs, but may have 2"):
+        on_cpu(model, batch)
 
 
 @needs_cuda

@@ -147,6 +147,8 @@ def sample(
             tensors[name] = value
         elif name in _LISTS:
             raise InvalidArgument(f"{name} must be a tensor, but is {type(value).__name__}")
+        elif name in _INTEGERS and isinstance(value, float):
+            raise InvalidArgument(f"{name} is {value}, but must be an integer")
         else:
             (integers if name in _INTEGERS else reals)[name] = value
     outputs = _op(
