@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from vendor_calls import Call, normal, on_the_gpu
+from vendor_calls import Call, assert_close, normal, on_the_gpu
 
 BATCH, BOXES, CLASSES = 3, 30, 4
 
@@ -152,6 +152,15 @@ def test_mmdeploys_batched_nms(sets, top_k):
     attributes |= {"score_threshold": 0.125, "iou_threshold": 0.5, "background_label_id": -1}
     call = Call("TRTBatchedNMS", [boxes, scores], 3, "mmdeploy", clip_boxes=0, **attributes)
     call.gives([np.concatenate([corners, kept[..., None]], 2), classes, index])
+
+
+def test_an_images_detections_do_not_depend_on_its_batch_or_on_earlier_runs():
+    boxes, scores = scene()
+    attributes, expected = efficient(boxes, scores)
+    session = Call("EfficientNMS_TRT", [boxes, scores], 4, "TRT", **attributes).session()
+    for images in [[0, 1, 2], [2, 0, 1], [1, 1, 0], [1, 1, 1], [2, 2, 0], [2], [], [0, 2]]:
+        actual = session.run(None, {"x0": boxes[images], "x1": scores[images]})
+        assert_close(actual, [result[images] for result in expected], 0)
 
 
 def test_no_boxes_give_padding():
