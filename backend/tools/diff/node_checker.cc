@@ -6,6 +6,7 @@
 #include <set>
 
 #include "backend/tools/diff/convolution_bound.h"
+#include "backend/tools/diff/image_bounds.h"
 #include "core/dispatch.h"
 #include "core/elements.h"
 
@@ -177,10 +178,12 @@ void NodeChecker::compare(const Step& step, const Execution& expected,
     if (rounding != Rounding::kNone)
       tolerance = tolerance_for(finding.value, wanted, rounding, baseline_.options);
     finding.difference = measure(outputs[i], wanted, tolerance);
-    if (!finding.difference.passed() && isolated && tolerance && step.definition->slides_weights &&
+    if (!finding.difference.passed() && isolated && tolerance &&
         !has_own_tolerance(finding.value, baseline_.options)) {
-      tolerance->absolute =
-          std::max(tolerance->absolute, convolution_bound(step, expected, interpreter.cpu()));
+      const double bound = step.definition->slides_weights
+                               ? convolution_bound(step, expected, interpreter.cpu())
+                               : image_bound(node, expected);
+      tolerance->absolute = std::max(tolerance->absolute, bound);
       finding.difference = measure(outputs[i], wanted, tolerance);
     }
     if (!truth.empty()) finding.fp64 = errors_against(truth[i], wanted, outputs[i]);

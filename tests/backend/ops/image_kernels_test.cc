@@ -332,6 +332,16 @@ TEST(NormKernels, LrnMatchesTheReference) {
                                         {noise({2, 10, 3, 2})}));
 }
 
+TEST(ImageKernels, TakeImagesWithNoChannelsAndEmptyResults) {
+  const Tensor none = noise({2, 0, 3, 3});
+  EXPECT_TRUE(devices_agree({"AveragePool", "kernel_shape = [2, 2]"}, {none}));
+  EXPECT_TRUE(devices_agree(Op{"GlobalAveragePool"}, {none}));
+  EXPECT_TRUE(devices_agree({"LRN", "size = 3"}, {none}));
+  EXPECT_TRUE(devices_agree(Op{"InstanceNormalization"}, {none, noise({0}), noise({0})}));
+  EXPECT_TRUE(devices_agree(Op{"GridSample"}, {noise({1, 2, 3, 3}), noise({1, 0, 2, 2})}));
+  EXPECT_TRUE(devices_agree(Op{"GridSample"}, {noise({1, 2, 0, 3}), noise({1, 2, 2, 2})}));
+}
+
 TEST(BlockMoves, TakeChannelsLast) {
   for (const char* nodes :
        {"y = DepthToSpace<blocksize = 2>(a)", "y = SpaceToDepth<blocksize = 2>(a)",
