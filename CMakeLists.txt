@@ -10,7 +10,7 @@ option(WINNOW_TRITON "Build the backend for Triton Inference Server" ${PROJECT_I
 option(WINNOW_BUNDLE "Install private copies of the libraries that winnow loads" ON)
 option(WINNOW_MICROMAMBA "Install the dependencies into the build tree" OFF)
 option(WINNOW_EXAMPLES "Build the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
-option(WINNOW_ONEDNN "Use oneDNN for convolution, pooling and matrix products on the CPU" ON)
+option(WINNOW_ONEDNN "Use oneDNN for matrix products, average pools and LRN on the CPU" ON)
 option(WINNOW_COMPRESS "Compress the CUDA kernels, which then expand as they load" OFF)
 option(WINNOW_FUZZ "With clang and the build type Sanitize, build the libFuzzer targets" OFF)
 

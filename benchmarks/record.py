@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from cpu_models import light_models
 from driver import native, recorded, report, targets
 from driver.compare import Row
 
@@ -73,9 +74,10 @@ def op_tables(output: Path) -> dict[str, str]:
     }
 
 
-def model_tables(_: Path) -> dict[str, str]:
-    winnow = native.programs_folder() / "winnow"
-    return {"cpu-models": printed_by(sys.executable, FOLDER / "cpu_models.py", "--winnow", winnow)}
+def model_tables(output: Path) -> dict[str, str]:
+    written = printed_by(sys.executable, FOLDER / "vision_models.py", output).splitlines()
+    arguments = [*light_models(), *written, "--winnow", native.programs_folder() / "winnow"]
+    return {"cpu-models": printed_by(sys.executable, FOLDER / "cpu_models.py", *arguments)}
 
 
 def quantized_tables(output: Path) -> dict[str, str]:

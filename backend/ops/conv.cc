@@ -10,21 +10,12 @@
 #include "core/elements.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/conv.h"
+#include "cpu_kernels/tuned/conv_floats.h"
 #include "cuda_kernels/nn/cudnn.h"
 #include "graph/passes/images.h"
 
 namespace winnow {
 namespace {
-
-ConvInputs conv_inputs(CpuCall& call, int bias) {
-  return {wide_input(call, 0), wide_input(call, 1), wide_input(call, bias)};
-}
-
-void convolve(CpuCall& call, const ConvPlan& plan, const ConvInputs& inputs, Tensor& y) {
-  if (call.wants_reference()) return conv_reference(plan, inputs, y);
-  if (!onednn_conv(plan, inputs, y, onednn_cache(call), call))
-    conv_by_products(plan, inputs, y, call);
-}
 
 Tensor rearranged(CpuCall& call, const Tensor& x, StridedView (*order)(const Shape&)) {
   const StridedView view = order(to_shape(x.extents()));
@@ -35,31 +26,61 @@ Tensor expanded(CpuCall& call, const Tensor& x, const Shape& shape) {
   return take_view(call, x, broadcast_view(to_shape(x.extents()), shape), to_extents(shape));
 }
 
-// The CPU's kernels take weights as ONNX has them, and images in the layout of their result.
-ConvInputs arranged_inputs(CpuCall& call, ConvPlan& plan) {
-  ConvInputs inputs = conv_inputs(call, kConvBias);
-  if (call.node().flag("channels_last_weights"))
-    inputs.weights = rearranged(call, inputs.weights, to_channels_first);
-  if (plan.x.channels_last != plan.y.channels_last) {
-    plan.x.channels_last = plan.y.channels_last;
-    inputs.x =
-        rearranged(call, inputs.x, plan.x.channels_last ? to_channels_last : to_channels_first);
+// As ONNX has them.
+Tensor plain_weights(CpuCall& call) {
+  const Tensor weights = wide_input(call, kConvWeights);
+  if (!call.node().flag("channels_last_weights")) return weights;
+  return rearranged(call, weights, to_channels_first);
+}
+
+// The CPU's kernels take images in the layout of their result.
+Tensor arranged_images(CpuCall& call, ConvPlan& plan) {
+  const Tensor x = wide_input(call, kConvImages);
+  if (std::exchange(plan.x.channels_last, plan.y.channels_last) == plan.y.channels_last) return x;
+  return rearranged(call, x, plan.x.channels_last ? to_channels_last : to_channels_first);
+}
+
+Tensor packed_filters(CpuCall& call, const ConvPlan& plan) {
+  const auto pack_into = [&](Tensor packed) {
+    pack_filters(plan, plain_weights(call), packed, call.threads());
+    return packed;
+  };
+  const Extents extents = packed_filter_extents(plan);
+  if (!call.is_constant(kConvWeights)) return pack_into(call.allocate(DType::kFloat32, extents));
+  // A copy that is kept stays out of the run's pool, where it could hold a block of twice its size.
+  return call.prepared<Tensor>(
+      [&] { return std::make_shared<Tensor>(pack_into(Tensor(DType::kFloat32, extents))); });
+}
+
+// Only a result with its channels last has a residual.
+Tensor convolve(CpuCall& call, ConvPlan plan, const Tensor& residual) {
+  const DType type = wide_type(call.type(kConvImages));
+  const bool is_packed = !call.wants_reference() && type == DType::kFloat32 &&
+                         !plan.window.empty() && call.input(kConvImages).size() > 0 &&
+                         element_count(plan.y.extents()) > 0;
+  const bool is_transposed = is_packed && !std::exchange(plan.y.channels_last, true);
+  const ConvInputs inputs{arranged_images(call, plan),
+                          is_packed ? packed_filters(call, plan) : plain_weights(call),
+                          wide_input(call, kConvBias), residual};
+  Tensor y = call.allocate(is_packed ? call.type(kConvImages) : type, plan.y.extents());
+  if (is_packed) {
+    conv_floats(plan, inputs, y, call);
+  } else if (call.wants_reference()) {
+    conv_reference(plan, inputs, y);
+  } else {
+    conv_by_products(plan, inputs, y, call);
   }
-  return inputs;
+  if (is_transposed) y = rearranged(call, y, to_channels_first);
+  return as_type(call, y, call.type(kConvImages));
 }
 
 void conv_cpu(CpuCall& call) {
   ConvPlan plan = plan_conv_node(call);
-  ConvInputs inputs = arranged_inputs(call, plan);
   const Tensor residual = wide_input(call, kConvResidual);
-  if (!call.has_input(kConvResidual) || residual.extents() == plan.y.extents()) {
-    inputs.residual = residual;
-    return compute_wide(call, plan.y.extents(),
-                        [&](Tensor& y) { convolve(call, plan, inputs, y); });
-  }
+  if (!call.has_input(kConvResidual) || residual.extents() == plan.y.extents())
+    return call.set_output(0, convolve(call, plan, residual));
   const Activation activation = std::exchange(plan.activation, {});
-  Tensor y = call.allocate(DType::kFloat32, plan.y.extents());
-  convolve(call, plan, inputs, y);
+  const Tensor y = convolve(call, plan, {});
   const Shape both = broadcast(to_shape(y.extents()), call.shape(kConvResidual));
   Tensor sum = expanded(call, y, both);
   finish_conv(plan.y, {}, expanded(call, residual, both), activation, sum);
@@ -69,7 +90,8 @@ void conv_cpu(CpuCall& call) {
 void conv_transpose_cpu(CpuCall& call) {
   ConvPlan plan = plan_conv_node(call);
   const bool channels_last = std::exchange(plan.y.channels_last, false);
-  const ConvInputs inputs = arranged_inputs(call, plan);
+  const ConvInputs inputs{arranged_images(call, plan), plain_weights(call),
+                          wide_input(call, kConvBias)};
   Tensor y = call.allocate(inputs.x.type(), plan.y.extents());
   conv_transpose(plan, inputs, y, multiply_for(call), call);
   if (channels_last) y = rearranged(call, y, to_channels_last);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/ops/layout.h"
+#include "backend/ops/nn/arguments.h"
 #include "backend/ops/rows/rules.h"
 #include "core/dispatch.h"
 #include "cpu_kernels/reference/reduce.h"
@@ -33,10 +34,16 @@ SoftmaxPlan plan_softmax(const OpCall& call) {
 
 void softmax_cpu(CpuCall& call) {
   const SoftmaxPlan plan = plan_softmax(call);
-  Tensor y = call.output(0, plan.type, call.shape(0));
-  if (call.wants_reference() || plan.type != DType::kFloat32)
+  if (call.wants_reference() || wide_type(plan.type) != DType::kFloat32) {
+    Tensor y = call.output(0, plan.type, call.shape(0));
     return softmax_reference(plan, call.input(0), y);
-  softmax_tuned(plan, call.input(0), y, call.threads());
+  }
+  const auto kernel = [&](Tensor& y) {
+    softmax_tuned(plan, wide_input(call, 0), y, call.threads());
+  };
+  if (plan.type != DType::kFloat32) return compute_wide(call, input_extents(call, 0), kernel);
+  Tensor y = call.output(0, plan.type, call.shape(0));
+  kernel(y);
 }
 
 void softmax_cuda(CudaCall& call) {

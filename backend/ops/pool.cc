@@ -7,6 +7,7 @@
 #include "backend/ops/rows/rules.h"
 #include "cpu_kernels/reference/wide.h"
 #include "cpu_kernels/tuned/pool.h"
+#include "cpu_kernels/tuned/reduce.h"
 #include "cuda_kernels/fusion/fusable.h"
 #include "cuda_kernels/nn/pool.h"
 
@@ -46,27 +47,6 @@ PoolPlan plan_pool(const OpCall& call, PoolPlan::Kind kind, Reach reach) {
           .order = kind == kNorm ? norm_order(node) : 1};
 }
 
-void run_pool(CpuCall& call, const PoolPlan& plan) {
-  // Float also holds each of the bytes that MaxPool takes.
-  const DType type = call.type(0) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  const Tensor x = input_as(call, 0, type);
-  Tensor y = call.allocate(type, plan.y.extents());
-  if (call.wants_output(1)) {
-    Tensor indices = call.output(1, DType::kInt64, y.extents());
-    pool_reference(plan, x, y, indices.mutable_values<int64_t>().data());
-  } else if (!call.wants_reference() && plan.kind == kMax && suits_max_pool_tuned(plan, type)) {
-    max_pool_tuned(plan, x, y, call);
-  } else if (call.wants_reference() || !onednn_pool(plan, x, y, onednn_cache(call), call)) {
-    pool_reference(plan, x, y, nullptr);
-  }
-  call.set_output(0, as_type(call, y, call.type(0)));
-}
-
-template <PoolPlan::Kind kKind, Reach kReach>
-void pool_cpu(CpuCall& call) {
-  run_pool(call, plan_pool(call, kKind, kReach));
-}
-
 // The reduction that gives the same, where one window covers just the image.
 std::optional<ReduceKind> as_reduction(const PoolPlan& plan) {
   const auto covers_all = [](const WindowAxis& axis) {
@@ -83,6 +63,30 @@ std::optional<ReduceKind> as_reduction(const PoolPlan& plan) {
 AxisSplit channel_lines(const Images& images, const Dim& batch) {
   if (images.channels_last) return {batch, images.positions, images.channels};
   return {batch * images.channels, images.positions, 1};
+}
+
+void run_pool(CpuCall& call, const PoolPlan& plan) {
+  // Float also holds each of the bytes that MaxPool takes.
+  const DType type = call.type(0) == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  const Tensor x = input_as(call, 0, type);
+  Tensor y = call.allocate(type, plan.y.extents());
+  if (call.wants_output(1)) {
+    Tensor indices = call.output(1, DType::kInt64, y.extents());
+    pool_reference(plan, x, y, indices.mutable_values<int64_t>().data());
+  } else if (!call.wants_reference() && plan.kind == kMax && suits_max_pool_tuned(plan, type)) {
+    max_pool_tuned(plan, x, y, call);
+  } else if (!call.wants_reference() && type == DType::kFloat32 &&
+             as_reduction(plan) == ReduceKind::kMean) {
+    reduce_tuned({ReduceKind::kMean, type, channel_lines(plan.x, plan.x.batch)}, x, y, call);
+  } else if (call.wants_reference() || !onednn_pool(plan, x, y, onednn_cache(call), call)) {
+    pool_reference(plan, x, y, nullptr);
+  }
+  call.set_output(0, as_type(call, y, call.type(0)));
+}
+
+template <PoolPlan::Kind kKind, Reach kReach>
+void pool_cpu(CpuCall& call) {
+  run_pool(call, plan_pool(call, kKind, kReach));
 }
 
 template <PoolPlan::Kind kKind, Reach kReach>

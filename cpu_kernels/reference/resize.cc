@@ -75,9 +75,13 @@ void pick_nearest(const ResizePlan& plan, const ResizeAxis& axis, const Tensor& 
     T* output = static_cast<T*>(y.mutable_data());
     for_each_run(axis, y, context, [&](int64_t from, int64_t position, int64_t to, int64_t inner) {
       const int64_t pick = picks[position];
-      for (int64_t i = 0; i < inner; ++i)
-        output[to + i] =
-            pick < 0 ? *static_cast<const T*>(outside.data()) : input[from + pick * inner + i];
+      if (pick < 0) {
+        std::fill_n(output + to, inner, *static_cast<const T*>(outside.data()));
+      } else if (inner == 1) {
+        output[to] = input[from + pick];
+      } else {
+        std::copy_n(input + from + pick * inner, inner, output + to);
+      }
     });
   });
 }

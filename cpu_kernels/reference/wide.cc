@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "cpu_kernels/tuned/elementwise.h"
+
 namespace winnow {
 namespace {
 
@@ -38,7 +40,12 @@ DType wide_type(DType type) {
 Tensor as_type(CpuContext& context, const Tensor& x, DType type) {
   if (x.type() == type || x.type() == DType::kUndefined) return x;
   Tensor y = context.allocate(type, x.extents());
-  if (is_one_of(WideTypes{}, type)) {
+  if (is_one_of(FloatTypes{}, x.type()) && is_one_of(FloatTypes{}, type)) {
+    const Shape flat{x.size()};
+    const void* const operand = x.data();
+    elementwise_tuned({ScalarOp::kCast, {}, type, flat, {{x.type(), flat}}}, {&operand, 1},
+                      y.mutable_data(), context.threads());
+  } else if (is_one_of(WideTypes{}, type)) {
     convert_all<NumberAndBoolTypes, WideTypes>(x, y);
   } else {
     convert_all<WideTypes, NumberAndBoolTypes>(x, y);

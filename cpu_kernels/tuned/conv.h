@@ -5,7 +5,8 @@
 
 namespace winnow {
 
-// A convolution on float or double, as matrix products over unfolded patches of the image.
+// A convolution on float or double in either layout, as matrix products over unfolded patches of
+// the image.
 void conv_by_products(const ConvPlan& plan, const ConvInputs& inputs, Tensor& y,
                       CpuContext& context);
 

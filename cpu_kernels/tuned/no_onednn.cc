@@ -7,10 +7,6 @@ class OneDnnCache {};
 
 std::shared_ptr<OneDnnCache> make_onednn_cache(bool) { return std::make_shared<OneDnnCache>(); }
 
-bool onednn_conv(const ConvPlan&, const ConvInputs&, Tensor&, OneDnnCache&, CpuContext&) {
-  return false;
-}
-
 bool onednn_pool(const PoolPlan&, const Tensor&, Tensor&, OneDnnCache&, CpuContext&) {
   return false;
 }

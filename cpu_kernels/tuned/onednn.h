@@ -16,9 +16,6 @@ class OneDnnCache;
 // `constant_weights` promises the same second operand in every call.
 std::shared_ptr<OneDnnCache> make_onednn_cache(bool constant_weights);
 
-bool onednn_conv(const ConvPlan& plan, const ConvInputs& inputs, Tensor& y, OneDnnCache& cache,
-                 CpuContext& context);
-
 // Averages only: oneDNN's maximum passes over a NaN.
 bool onednn_pool(const PoolPlan& plan, const Tensor& x, Tensor& y, OneDnnCache& cache,
                  CpuContext& context);

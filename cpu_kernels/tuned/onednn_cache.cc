@@ -1,13 +1,13 @@
 #include "cpu_kernels/tuned/onednn_cache.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <bit>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
-#include "core/elements.h"
 #include "core/errors.h"
-#include "cpu_kernels/tuned/moderate.h"
 
 namespace winnow {
 namespace onednn {
@@ -17,14 +17,11 @@ const dnnl::engine& cpu_engine() {
   return kEngine;
 }
 
-dnnl::primitive_attr attributes(const dnnl::post_ops& after) {
+dnnl::primitive_attr attributes() {
   dnnl::primitive_attr result;
   result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  result.set_post_ops(after);
   return result;
 }
-
-Layout dense_layout(const Extents& extents) { return {extents, kFloat, strides_of(extents)}; }
 
 Layout any_layout(const Extents& extents) {
   return {extents, kFloat, dnnl::memory::format_tag::any};
@@ -94,6 +91,12 @@ namespace {
 constexpr std::size_t kMaxShapes = 8;
 constexpr std::size_t kMaxLayouts = 2;
 
+// oneDNN takes locks of its own while it generates code, some of them in a primitive's first run.
+// A child that was forked meanwhile would find them held for ever, so a fork waits for this one.
+std::mutex generating;
+[[maybe_unused]] const int kForksWait = pthread_atfork(
+    [] { generating.lock(); }, [] { generating.unlock(); }, [] { generating.unlock(); });
+
 // oneDNN orders its sums by the number of threads that it plans for. So that number comes from the
 // size of the work alone, and the session's threads share out the pieces.
 int pieces_for(int64_t terms) {
@@ -141,7 +144,11 @@ bool OneDnnCache::run(const Extents& key, int64_t terms,
                       FunctionRef<dnnl::primitive_desc()> describe, std::vector<Argument> arguments,
                       const Weights* weights, CpuContext& context) try {
   LentThreads threads(context.threads(), pieces_for(terms));
-  const std::optional<Primitive> primitive = primitive_for(key, describe);
+  std::unique_lock first_run(generating, std::defer_lock);
+  const std::optional<Primitive> primitive = primitive_for(key, [&] {
+    first_run.lock();
+    return describe();
+  });
   if (!primitive) return false;
   Tensor packed;
   if (weights != nullptr) {
@@ -153,13 +160,6 @@ bool OneDnnCache::run(const Extents& key, int64_t terms,
 } catch (const dnnl::error& failure) {
   throw error<ResourceExhausted>("oneDNN {} (status {})", failure.what(),
                                  static_cast<int>(failure.status));
-}
-
-bool OneDnnCache::is_moderate(const Tensor& weights, ThreadPool& threads) {
-  if (!constant_weights_) return all_moderate(weights.values<float>(), threads);
-  const auto moderate = moderate_.lock();
-  if (!*moderate) *moderate = all_moderate(weights.values<float>(), threads);
-  return **moderate;
 }
 
 std::optional<Primitive> OneDnnCache::primitive_for(const Extents& key,

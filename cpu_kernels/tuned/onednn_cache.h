@@ -23,9 +23,7 @@ constexpr int64_t kMinTerms = 1 << 18;
 const dnnl::engine& cpu_engine();
 
 // Scratch comes from the run, so that runs may share a primitive.
-dnnl::primitive_attr attributes(const dnnl::post_ops& after = {});
-
-Layout dense_layout(const Extents& extents);
+dnnl::primitive_attr attributes();
 
 // Leaves the choice to oneDNN.
 Layout any_layout(const Extents& extents);
@@ -77,8 +75,6 @@ class OneDnnCache {
            std::vector<onednn::Argument> arguments, const onednn::Weights* weights,
            CpuContext& context);
 
-  bool is_moderate(const Tensor& weights, ThreadPool& threads);
-
  private:
   struct Shaped {
     Extents key;
@@ -93,7 +89,6 @@ class OneDnnCache {
   const bool constant_weights_;
   ForkSafe<std::list<Shaped>> primitives_;
   ForkSafe<std::list<onednn::PackedWeights>> packed_;
-  ForkSafe<std::optional<bool>> moderate_;
 };
 
 }  // namespace winnow

@@ -1,8 +1,6 @@
-// Convolution, pooling and LRN through oneDNN.
+// Average pooling and LRN through oneDNN.
 #include <algorithm>
 
-#include "cpu_kernels/reference/wide.h"
-#include "cpu_kernels/tuned/moderate.h"
 #include "cpu_kernels/tuned/onednn_cache.h"
 
 namespace winnow {
@@ -52,69 +50,7 @@ struct Geometry {
   }
 };
 
-bool append_activation(const Activation& activation, dnnl::post_ops& after) {
-  using enum Activation::Kind;
-  const auto [kind, alpha, beta] = activation;
-  if (kind == kRelu || kind == kLeakyRelu) {
-    after.append_eltwise(Algorithm::eltwise_relu, alpha, 0);
-  } else if (kind == kClip && alpha <= beta) {
-    after.append_eltwise(Algorithm::eltwise_clip, alpha, beta);
-  } else if (kind == kHardSwish) {
-    after.append_eltwise(Algorithm::eltwise_hardswish, alpha, beta);
-  } else {
-    return kind == kNone;
-  }
-  return true;
-}
-
-// oneDNN's activations turn a NaN into a bound, where ONNX's keep it.
-bool would_hide_nan(const ConvPlan& plan, const ConvInputs& inputs, OneDnnCache& cache,
-                    ThreadPool& threads) {
-  if (plan.activation.kind == Activation::Kind::kNone) return false;
-  for (const Tensor* input : {&inputs.x, &inputs.bias, &inputs.residual})
-    if (!all_moderate(values_if_any<float>(*input), threads)) return true;
-  return !cache.is_moderate(inputs.weights, threads);
-}
-
 }  // namespace
-
-bool onednn_conv(const ConvPlan& plan, const ConvInputs& inputs, Tensor& y, OneDnnCache& cache,
-                 CpuContext& context) {
-  if (!fits_images(inputs.x, y) || !fits(inputs.weights)) return false;
-  const int64_t terms = y.size() * (inputs.weights.size() / plan.y.channels);
-  // winnow's kernel makes a product of each group, so it is slow on many small ones.
-  if (terms < kMinTerms / plan.groups) return false;
-  const Geometry window(plan.window);
-  if (!window.fits || would_hide_nan(plan, inputs, cache, context.threads())) return false;
-
-  Extents filters = inputs.weights.extents();
-  if (plan.groups > 1) {
-    filters[0] /= plan.groups;
-    filters.insert(filters.begin(), plan.groups);
-  }
-  const Weights weights{inputs.weights, dense_layout(filters)};
-  const Layout from = layout_of(plan.x), to = layout_of(plan.y);
-  const Layout bias = inputs.bias.size() > 0 ? dense_layout({plan.y.channels}) : Layout();
-  std::vector<Argument> arguments{{DNNL_ARG_SRC, from, inputs.x.data()},
-                                  {DNNL_ARG_DST, to, y.data()}};
-  if (inputs.bias.size() > 0) arguments.push_back({DNNL_ARG_BIAS, bias, inputs.bias.data()});
-  dnnl::post_ops after;
-  if (inputs.residual.size() > 0) {
-    after.append_binary(Algorithm::binary_add, to);
-    arguments.push_back(
-        {DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, to, inputs.residual.data()});
-  }
-  if (!append_activation(plan.activation, after)) return false;
-  const auto describe = [&]() -> dnnl::primitive_desc {
-    return dnnl::convolution_forward::primitive_desc(
-        cpu_engine(), kInference, Algorithm::convolution_direct, from, any_layout(filters), bias,
-        to, window.strides, window.gaps, window.before, window.after, attributes(after),
-        /*allow_empty=*/true);
-  };
-  const Extents key = joined(joined({after.len()}, inputs.x.extents()), filters);
-  return cache.run(key, std::max(terms, streaming_terms(y)), describe, std::move(arguments),
-                   &weights, context);
-}
 
 bool onednn_pool(const PoolPlan& plan, const Tensor& x, Tensor& y, OneDnnCache& cache,
                  CpuContext& context) {

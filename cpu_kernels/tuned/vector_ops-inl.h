@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include "core/scalar_ops.h"
+#include "cpu_kernels/tuned/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace winnow::HWY_NAMESPACE::vector {
@@ -40,7 +41,8 @@ HWY_INLINE V exp(V x) {
 
 template <class V>
 HWY_INLINE V sigmoid(V x) {
-  return hn::Div(constant<V>(1), hn::Add(constant<V>(1), vector::exp(hn::Neg(x))));
+  const V one = constant<V>(1), small = exp_of_negative(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfNegativeThenElse(x, small, one), hn::Add(one, small));
 }
 
 template <class V>

@@ -51,7 +51,7 @@ def test_onednn_packs_weights_once_and_leaves_the_reference_alone(tmp_path):
     model = parse_model("""g (float[1, 16, 32, 32] x) => (float[1, 32, 15, 512] y) {
         features = Conv(x, filters)
         active = Relu(features)
-        pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(active)
+        pooled = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(active)
         y = MatMul(pooled, table)
     }""")
     for name, shape in {"filters": (32, 16, 3, 3), "table": (15, 512)}.items():
@@ -67,10 +67,5 @@ def test_onednn_packs_weights_once_and_leaves_the_reference_alone(tmp_path):
 
     packings = calls()["reorder"]
     assert packings > 0
-    assert calls("--repeat", 3) == {
-        "convolution": 3,
-        "pooling": 3,
-        "matmul": 3,
-        "reorder": packings,
-    }
+    assert calls("--repeat", 3) == {"pooling": 3, "matmul": 3, "reorder": packings}
     assert calls("--reference-kernels") == {}

@@ -82,6 +82,28 @@ for thread in threads:
 """)
 
 
+def test_a_child_is_forked_while_another_thread_meets_new_shapes():
+    run_program("""
+session, stop, side = load(PRODUCT), threading.Event(), 64
+def multiply():
+    assert (session.run(["y"], {"x": X[:side, :side].copy()})[0] == -side).all()
+def work():
+    global side
+    while not stop.is_set() and side < len(X):
+        side += 1
+        multiply()
+thread = threading.Thread(target=work, daemon=True)
+thread.start()
+for _ in range(10):
+    if not (child := fork()):
+        multiply()
+        os._exit(0)
+    wait_for(child)
+stop.set()
+thread.join()
+""")
+
+
 def test_a_child_draws_its_own_numbers_unless_they_are_seeded():
     draws = run_program("""
 session = load('''() => (double[4] free, double[4] seeded) {

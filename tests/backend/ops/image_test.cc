@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "tests/support/harness.h"
+#include "tests/support/instruction_sets.h"
 #include "winnow/session.h"
 
 namespace winnow::test {
@@ -88,6 +89,46 @@ TEST(Conv, TunedKernelsMatchTheReferenceForEachWindow) {
   EXPECT_TRUE(tuned_matches({"Conv"}, {noise({1, 2, 3, 3, 3, 3}), noise({2, 2, 2, 2, 2, 2})}));
   EXPECT_TRUE(tuned_matches({"ConvTranspose", "strides = [2, 2], group = 2"},
                             {kImage, noise({16, 3, 3, 3})}));
+}
+
+// Each count is just past a vector, a tile or a block of the kernel.
+TEST(Conv, EveryInstructionSetTakesPartialTilesAndGroups) {
+  const std::tuple<std::string, Extents, Extents> layers[] = {
+      {"", {3, 5, 1, 1}, {7, 5, 1, 1}},
+      {"", {1, 259, 1, 7}, {273, 259, 1, 1}},
+      {"pads = [0, 0, 0, 1]", {1, 3, 2, 2}, {2, 3, 1, 1}},
+      {"strides = [2, 2], pads = [3, 3, 3, 3]", {2, 3, 13, 17}, {41, 3, 7, 7}},
+      {"group = 3", {2, 9, 5, 7}, {57, 3, 1, 1}},
+      {"group = 3, pads = [1, 1, 1, 1]", {2, 3, 5, 7}, {6, 1, 3, 3}},
+      {"group = 83, pads = [4, 1, 0, 5], dilations = [1, 2]", {2, 83, 5, 7}, {83, 1, 3, 3}},
+      {"group = 3, strides = [3]", {2, 3, 40}, {3, 1, 4}}};
+  for (const auto& [attributes, x, w] : layers) {
+    const Op op{"Conv", attributes};
+    const std::vector inputs{noise(x), noise(w, 2), noise({w[0]}, 3)};
+    const Tensor expected = run(Target::kReference, op, inputs)[0];
+    on_each_instruction_set([&] {
+      EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], expected, kRounding)) << to_string(w);
+    });
+  }
+}
+
+TEST(Conv, SixteenBitResultsAreTheFloatOnesRoundedOnce) {
+  for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
+    // Whole numbers, whose sums are exact in float. Some pass the greatest float16.
+    const std::vector inputs{random_whole(type, {1, 8, 3, 7}, -128, 128),
+                             random_whole(type, {69, 8, 2, 2}, -128, 128, 2)};
+    const Tensor expected = run(Target::kReference, Op{"Conv"}, inputs)[0];
+    on_each_instruction_set(
+        [&] { EXPECT_TRUE(same(run(Target::kCpu, Op{"Conv"}, inputs)[0], expected)); });
+  }
+}
+
+TEST(Conv, ANanReachesOnlyTheWindowsAndTheGroupThatHoldIt) {
+  Tensor x = noise({1, 6, 6, 6});
+  x.mutable_values<float>()[3 * 36 + 14] = kNan;
+  for (const int64_t groups : {1, 2, 6})
+    EXPECT_TRUE(tuned_matches({"Conv", "pads = [1, 1, 1, 1], group = " + std::to_string(groups)},
+                              {x, noise({6, 6 / groups, 3, 3})}));
 }
 
 // Long sums with few results, which a library is tempted to split between threads.
@@ -222,7 +263,7 @@ TEST(ChannelsLast, AValueWithOtherReadersIsNotFoldedAway) {
 
 TEST(ChannelsLast, LayoutSurvivesTheOpsBetweenConvolutions) {
   const Network network(R"(
-      a = Conv<group = 16, pads = [1, 1, 1, 1]>(x, depthwise)  scaled = Mul(gain, a)
+      a = Conv<group = 16, pads = [1, 1, 1, 1]>(x, depthwise)  scaled = Max(gain, a)
       left, right = Split<axis = 1, num_outputs = 2>(scaled)  joined = Concat<axis = -3>(right, left)
       variance = Abs(b)  normal = BatchNormalization(joined, b, b, b, variance)
       local = LRN<size = 5, alpha = 0.5>(normal)
