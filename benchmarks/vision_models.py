@@ -18,7 +18,7 @@ def from_text(graph: str, **weights: Array) -> bytes:
 
 
 def yolo11n(dtype: type) -> Case:
-    detector = Detector(dtype=dtype)
+    detector = Detector(dtype=dtype, class_bias=-1.35)
     return detector.model(), detector.inputs()
 
 

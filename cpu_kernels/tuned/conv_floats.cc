@@ -139,13 +139,11 @@ HWY_NOINLINE void finish_partial(const Layer& layer, int64_t rows, int64_t colum
         sum[0] = hn::Add(sum[0], hn::LoadN(tag, layer.residual + at + column, columns - column));
       activate(layer.activation, sum);
       with_results(layer, [&]<typename T>(T* y) HWY_ATTR {
-        if constexpr (std::is_same_v<T, float>) {
-          hn::StoreN(sum[0], tag, y + at + column, columns - column);
-        } else {
-          T narrow[kLanes];
-          store_narrow(sum[0], tag, narrow);
-          std::copy_n(narrow, std::min(kLanes, columns - column), y + at + column);
-        }
+        if (columns - column >= kLanes) return store_narrow(sum[0], tag, y + at + column);
+        // Some processors take dozens of cycles over a masked store.
+        T lanes[kLanes];
+        store_narrow(sum[0], tag, lanes);
+        std::copy_n(lanes, columns - column, y + at + column);
       });
     }
   }

@@ -132,13 +132,14 @@ def test_image_ops(tmp_path):
 
 @needs_cuda
 @pytest.mark.parametrize(
-    ("call", "centre"), [("GlobalAveragePool(x)", 0), ("InstanceNormalization(x, s, s)", 30000.001)]
+    ("call", "centre", "roundings"),
+    [("GlobalAveragePool(x)", 0, 400), ("InstanceNormalization(x, s, s)", 30000.001, 16 * (1 + 4))],
 )
-def test_diff_allows_the_bound_where_results_are_small_beside_the_inputs(tmp_path, call, centre):
+def test_diff_allows_the_bound_where_the_usual_tolerance_fails(tmp_path, call, centre, roundings):
     x = np.random.default_rng(0).normal(0, 1, (2, 2, 20, 20))
     x = (x - x.mean((2, 3), keepdims=True) + centre).astype(np.float32)
     graph = f"g (float[2, 2, 20, 20] x) => (y) <float[2] s = {{1, 1}}> {{ y = {call} }}"
     [bounded] = image_findings(tmp_path, graph, [x])
     [usual] = image_findings(tmp_path, graph, [x], "--rtol", 1e-3)
     assert bounded["passed"] and not usual["passed"]
-    assert bounded["tolerance"]["atol"] < 1000 * bounded["largest"]["absolute"]
+    assert bounded["tolerance"]["atol"] == pytest.approx(roundings * 2**-24 * abs(x).max(), 0.1)
