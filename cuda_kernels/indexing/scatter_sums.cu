@@ -63,6 +63,7 @@ __global__ void __launch_bounds__(kBucketThreads, 2)
   const uint32_t count = run.size(partition.updates), width = run.size(row_elements.size);
   if (count == 0) return locator.check_indices(run, indices);
   partition.write_tiles<uint32_t>(run, words, starts, [&](auto& numbers, auto& own, auto& buckets) {
+    // Load the addends, and find the row of each.
     uint32_t values[kWordsPerThread], items[kWordsPerThread], columns[kWordsPerThread];
     uint32_t rows[kWordsPerThread];
 #pragma unroll
@@ -70,6 +71,8 @@ __global__ void __launch_bounds__(kBucketThreads, 2)
       values[i] = numbers[i] < count ? __ldg(updates + numbers[i]) : 0;
     row_elements.divide(run, numbers, items, columns);
     locator.locate(run, indices, items, rows);
+
+    // Pair each with its slot.
 #pragma unroll
     for (int i = 0; i < kWordsPerThread; ++i) {
       const uint32_t element = rows[i] * width + columns[i];
@@ -167,8 +170,11 @@ std::optional<Deal> deal_out(const IndexPlan& plan, const Recorder& recorder) {
   const Dim elements = plan.data_rows * plan.row_elements;
   const int64_t room = std::min<int64_t>(recorder.tuning("scatter_max_summed_bytes"),
                                          recorder.device().max_shared_bytes - kStaticSharedBytes);
-  const int64_t addends = plan.items.capacity() * plan.row_elements.capacity();
-  for (int64_t buckets = Partition::usual_buckets(addends, recorder); buckets <= kMaxBuckets;
+  // The blocks also copy the data, so a few updates to much data still get many.
+  constexpr int64_t kCopiesPerAddend = 8;
+  const int64_t work = std::max(plan.items.capacity() * plan.row_elements.capacity(),
+                                elements.capacity() / kCopiesPerAddend);
+  for (int64_t buckets = Partition::usual_buckets(work, recorder); buckets <= kMaxBuckets;
        ++buckets)
     if (const Deal deal(elements, buckets); deal.slots * dtype_size(plan.type) <= room) return deal;
   return std::nullopt;

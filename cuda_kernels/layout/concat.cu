@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "cuda_kernels/layout/layout.h"
+#include "cuda_kernels/primitives/line_group.cuh"
 #include "cuda_kernels/primitives/packed_rows.cuh"
-#include "cuda_kernels/primitives/warp.cuh"
 
 namespace winnow::layout {
 namespace {
@@ -55,13 +55,11 @@ __global__ void __launch_bounds__(kThreads)
     concat(Run run, ConcatArgument plan, Unit* to, const Inputs*... from) {
   __shared__ const void* inputs[kInputs];
   __shared__ int64_t begins[kInputs + 1];
+
+  // One warp scans the inputs' lengths, while another thread lists their addresses.
   if (threadIdx.x < kInputs) {
-    const Dim length = plan.lengths[threadIdx.x];
-    int64_t end = run.size(length);
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int64_t earlier = __shfl_up_sync(kAllLanes, end, distance);
-      if (threadIdx.x >= distance) end += earlier;
-    }
+    const int64_t length = run.size(Dim(plan.lengths[threadIdx.x]));
+    const int64_t end = LineGroup{kInputs}.scan_lanes(length).before + length;
     begins[threadIdx.x + 1] = end * run.size(plan.inner_bytes) / sizeof(Unit);
     if (blockIdx.x == 0 && threadIdx.x == kInputs - 1) run.set_count(plan.new_length, end);
   } else if (threadIdx.x == kInputs) {
@@ -70,6 +68,8 @@ __global__ void __launch_bounds__(kThreads)
     ((inputs[input++] = from), ...);
   }
   __syncthreads();
+
+  // Write the result, each unit from the input that holds its column.
   const int64_t width = begins[kInputs];
   write_rows(ConcatRows<Unit>{{width}, inputs, begins}, run.size(plan.outer) * width, to);
 }

@@ -71,6 +71,7 @@ template <typename Unit>
 __global__ void __launch_bounds__(kThreads)
     pad(Run run, PadArgument plan, const Unit* __restrict__ from, const Unit* constant,
         Unit* __restrict__ to) {
+  // Evaluate the sizes, an axis for each thread.
   __shared__ PadAxis<int64_t> axes[kMaxPadAxes];
   if (threadIdx.x < plan.rank) {
     const PadAxis<Dim> axis = plan.axes[threadIdx.x];
@@ -78,6 +79,8 @@ __global__ void __launch_bounds__(kThreads)
                          run.size(axis.stride)};
   }
   __syncthreads();
+
+  // Write the result, each unit from its source or else the constant.
   int64_t total = 1;
 #pragma unroll 1
   for (int axis = 0; axis < plan.rank; ++axis) total *= axes[axis].extent;

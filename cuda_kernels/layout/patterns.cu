@@ -75,38 +75,7 @@ __global__ void __launch_bounds__(kThreads)
   write_flat(run.size(count), to, RealSteps<T, Unit>{start, step});
 }
 
-template <typename Unit>
-struct BandRows : WideRows<Unit> {
-  int64_t matrix_rows;
-  int64_t lowest;
-  int64_t highest;
-  const Unit* from;
-  Unit value;
-
-  struct Line {
-    const Unit* from;
-    int64_t row;
-    int64_t lowest;
-    int64_t highest;
-    Unit value;
-
-    __device__ Unit operator()(int64_t column) const {
-      Unit unit{};
-      if (column - row >= lowest && column - row <= highest) {
-        unit = value;
-        if (from != nullptr) unit = from[column];
-      }
-      return unit;
-    }
-  };
-
-  __device__ Line line(int64_t row) const {
-    return {from != nullptr ? from + row * this->row_length : nullptr, row % matrix_rows, lowest,
-            highest, value};
-  }
-};
-
-// The diagonals `lowest` to `highest` of each matrix.
+// The diagonals `lowest` to `highest` of each matrix, as in a band matrix.
 struct Band {
   Dim matrices;
   Dim rows;
@@ -115,13 +84,49 @@ struct Band {
   int64_t highest;
 };
 
-// The band holds the elements of `from`, or with none `value`.
+// Zero, except in the band. There `element` maps a flat position to its unit.
+template <typename Unit, typename Element>
+struct BandRows : WideRows<Unit> {
+  int64_t matrix_rows;
+  int64_t lowest;
+  int64_t highest;
+  Element element;
+
+  struct Line {
+    const BandRows* rows;
+    int64_t first;  // The row's flat position.
+    int64_t row_in_matrix;
+
+    __device__ Unit operator()(int64_t column) const {
+      const int64_t diagonal = column - row_in_matrix;
+      Unit unit{};
+      if (diagonal >= rows->lowest && diagonal <= rows->highest)
+        unit = rows->element(first + column);
+      return unit;
+    }
+  };
+
+  __device__ Line line(int64_t row) const {
+    return {this, row * this->row_length, row % matrix_rows};
+  }
+};
+
+template <typename Unit, typename Element>
+__device__ __forceinline__ void write_band(Run run, const Band& band, Unit* to, Element element) {
+  const BandRows<Unit, Element> rows{
+      {run.size(band.columns)}, run.size(band.rows), band.lowest, band.highest, element};
+  write_rows(rows, run.size(band.matrices) * rows.matrix_rows * rows.row_length, to);
+}
+
+template <typename Unit>
+__global__ void __launch_bounds__(kThreads) fill_band(Run run, Band band, Unit value, Unit* to) {
+  write_band(run, band, to, Constant<Unit>{value});
+}
+
 template <typename Unit>
 __global__ void __launch_bounds__(kThreads)
-    band(Run run, Band band, Unit value, const Unit* __restrict__ from, Unit* __restrict__ to) {
-  const BandRows<Unit> rows{
-      {run.size(band.columns)}, run.size(band.rows), band.lowest, band.highest, from, value};
-  write_rows(rows, run.size(band.matrices) * rows.matrix_rows * rows.row_length, to);
+    copy_band(Run run, Band band, const Unit* __restrict__ from, Unit* __restrict__ to) {
+  write_band(run, band, to, [from](int64_t at) { return from[at]; });
 }
 
 // A real index is truncated. One that does not fit, or NaN, selects nothing.
@@ -230,12 +235,23 @@ struct ReversedRows : WideRows<Unit> {
   }
 };
 
+struct Sequences {
+  Dim batches;
+  Dim steps;
+  Dim step_units;
+  int64_t time_major;
+};
+
 template <typename Unit>
 __global__ void __launch_bounds__(kThreads)
-    reverse_sequence(Run run, Dim batches, Dim steps, Dim inner, bool time_major,
-                     const int64_t* lengths, const Unit* from, Unit* to) {
-  const ReversedRows<Unit> rows{
-      {run.size(inner)}, run, run.size(batches), run.size(steps), time_major, lengths, from};
+    reverse_sequence(Run run, Sequences shape, const int64_t* lengths, const Unit* from, Unit* to) {
+  const ReversedRows<Unit> rows{{run.size(shape.step_units)},
+                                run,
+                                run.size(shape.batches),
+                                run.size(shape.steps),
+                                shape.time_major != 0,
+                                lengths,
+                                from};
   write_rows(rows, rows.batches * rows.steps * rows.row_length, to);
 }
 
@@ -272,11 +288,13 @@ void launch_range(const RangePlan& plan, DeviceRef y, Recorder& recorder) {
 void launch_band(const BandPlan& plan, int element_bytes, DeviceRef x, DeviceRef y,
                  Recorder& recorder) {
   const int64_t elements = capacity({plan.matrices, plan.rows, plan.columns});
+  const layout::Band band{plan.matrices, plan.rows, plan.columns, plan.lowest, plan.highest};
   dispatch_unit(element_bytes, [&]<typename Unit>() {
-    recorder.launch("band", layout::band<Unit>, grid_of_units<Unit>(elements, recorder),
-                    recorder.run(),
-                    layout::Band{plan.matrices, plan.rows, plan.columns, plan.lowest, plan.highest},
-                    layout::unit_of<Unit>(plan.value), x, y);
+    const Grid grid = grid_of_units<Unit>(elements, recorder);
+    if (x)
+      return recorder.launch("band", layout::copy_band<Unit>, grid, recorder.run(), band, x, y);
+    recorder.launch("band", layout::fill_band<Unit>, grid, recorder.run(), band,
+                    layout::unit_of<Unit>(plan.value), y);
   });
 }
 
@@ -298,8 +316,9 @@ void launch_reverse_sequence(const ReverseSequencePlan& plan, int element_bytes,
   const int64_t units = capacity({plan.batches, plan.steps, row_units});
   dispatch_unit<uint4>(unit_bytes, [&]<typename Unit>() {
     recorder.launch("reverse_sequence", layout::reverse_sequence<Unit>,
-                    grid_of_units<Unit>(units, recorder), recorder.run(), plan.batches, plan.steps,
-                    row_units, plan.time_major, lengths, x, y);
+                    grid_of_units<Unit>(units, recorder), recorder.run(),
+                    layout::Sequences{plan.batches, plan.steps, row_units, plan.time_major},
+                    lengths, x, y);
   });
 }
 

@@ -1,6 +1,7 @@
 """FlashInfer's radix top-k, in its deterministic mode."""
 
 import flashinfer
+from flashinfer.topk import TopKTieBreak, top_k
 
 from driver.native import Workload
 from driver.peers.peer import Absent, Call, Setting
@@ -23,9 +24,9 @@ class FlashInfer(TorchPeer):
         (rows,), k = self._inputs(workload), workload.integer("k")
         # Beyond this k its results repeat, but a tie need not go to the lower index.
         breaks_ties = k <= _MOST_TIE_BROKEN_K
-        ties = flashinfer.TopKTieBreak.SMALL if breaks_ties else flashinfer.TopKTieBreak.NONE
+        ties = TopKTieBreak.SMALL if breaks_ties else TopKTieBreak.NONE
         return Call(
-            lambda: flashinfer.top_k(rows, k, sorted=True, deterministic=True, tie_break=ties),
+            lambda: top_k(rows, k, sorted=True, deterministic=True, tie_break=ties),
             to_host,
             weaker=not breaks_ties,
         )
