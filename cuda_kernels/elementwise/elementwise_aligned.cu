@@ -24,41 +24,67 @@ class Operand {
     row_weight_ = along(1) * row - along(0) * columns;
     plane_weight_ = along(2) * plane - along(1) * row * rows;
     if (access.pattern != Pattern::kFixed) return;
-    const Pack fixed = load(offset_of(axes, first));
+    uint32_t offsets[1];
+    find_offsets<1>(axes, {first}, offsets);
+    const uint4 fixed = is_along_rows() ? load_vector(offsets[0]) : load_repeated(offsets[0]);
 #pragma unroll
-    for (Pack& pack : packs) pack = fixed;
+    for (uint4& vector : vectors) vector = fixed;
   }
 
   __device__ __forceinline__ void load_if_dense(const uint32_t (&positions)[kBatch]) {
     if (access_.pattern != Pattern::kDense) return;
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      packs[i] = load_pack<kSize * kLanes>(data_ + uint64_t{positions[i]} * kLanes);
+    for (int i = 0; i < kBatch; ++i) vectors[i] = load_vector(positions[i] * kLanes);
   }
 
+  // A vector at the same offset as the one before is not loaded again.
   __device__ __forceinline__ void load_if_located(const Axes& axes,
                                                   const uint32_t (&positions)[kBatch]) {
     if (access_.pattern != Pattern::kLocated) return;
+    uint32_t offsets[kBatch];
+    find_offsets(axes, positions, offsets);
+    const auto load_each = [&](auto load) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const uint32_t offset = offset_of(axes, positions[i]);
-      packs[i] = offset == last_offset_ ? packs[(i + kBatch - 1) % kBatch] : load(offset);
-      last_offset_ = offset;
+      for (int i = 0; i < kBatch; ++i) {
+        vectors[i] =
+            offsets[i] == last_offset_ ? vectors[(i + kBatch - 1) % kBatch] : load(offsets[i]);
+        last_offset_ = offsets[i];
+      }
+    };
+    if (is_along_rows()) return load_each([&](uint32_t offset) { return load_vector(offset); });
+    load_each([&](uint32_t offset) { return load_repeated(offset); });
+  }
+
+  Batch vectors = {};
+
+ private:
+  __device__ __forceinline__ bool is_along_rows() const { return (access_.axes & 1) != 0; }
+
+  template <int N>
+  __device__ __forceinline__ void find_offsets(const Axes& axes, const uint32_t (&positions)[N],
+                                               uint32_t (&offsets)[N]) const {
+    uint32_t rows[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const uint32_t element = positions[i] * kLanes;
+      rows[i] = axes.divisors[0].quotient(element);
+      offsets[i] = (access_.axes & 1) * element + rows[i] * row_weight_;
+    }
+    if (axes.rank < kMaxAlignedAxes) return;
+#pragma unroll
+    for (int i = 0; i < N; ++i) offsets[i] += axes.divisors[1].quotient(rows[i]) * plane_weight_;
+  }
+
+  __device__ __forceinline__ uint4 load_vector(uint32_t offset) const {
+    if constexpr (kSize * kLanes == kVectorBytes) {
+      return *reinterpret_cast<const uint4*>(data_ + offset);
+    } else {
+      return as_words(load_pack<kSize * kLanes>(data_ + offset));
     }
   }
 
-  Pack packs[kBatch];
-
- private:
-  __device__ __forceinline__ uint32_t offset_of(const Axes& axes, uint32_t position) const {
-    const uint32_t element = position * kLanes, row = axes.divisors[0].quotient(element);
-    return (access_.axes & 1) * element + row * row_weight_ +
-           axes.divisors[1].quotient(row) * plane_weight_;
-  }
-
-  __device__ __forceinline__ Pack load(uint32_t offset) const {
-    return (access_.axes & 1) != 0 ? load_pack<kSize * kLanes>(data_ + offset)
-                                   : repeat(data_[offset]);
+  __device__ __forceinline__ uint4 load_repeated(uint32_t offset) const {
+    return as_words(repeat(data_[offset]));
   }
 
   const Bits* data_;
@@ -75,7 +101,7 @@ struct Operand<0, kLanes> {
   __device__ void load_if_dense(const uint32_t (&)[kBatch]) {}
   __device__ void load_if_located(const Axes&, const uint32_t (&)[kBatch]) {}
 
-  Pack packs[kBatch];
+  Batch vectors = {};
 };
 
 template <int kGroup>
@@ -106,14 +132,19 @@ __global__ void __launch_bounds__(kThreads, 3)
     right.load_if_located(job.axes, positions);
 
     // Compute it, and store it.
-    Pack out[kBatch];
-    compute_batch<G>(job.signature, left.packs, right.packs, out);
+    Batch out;
+    compute_batch<G>(job.signature, left.vectors, right.vectors, out);
     constexpr int kOutBytes = G::kOutSize * G::kLanes;
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      if (first + i * step < end)
-        store_pack<kOutBytes>(static_cast<char*>(result) + uint64_t{positions[i]} * kOutBytes,
-                              out[i]);
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * step >= end) break;
+      if constexpr (kOutBytes == kVectorBytes) {
+        static_cast<uint4*>(result)[positions[i]] = out[i];
+      } else {
+        store_pack<kOutBytes>(static_cast<BitsOf<kOutBytes>*>(result) + positions[i],
+                              as_pack(out[i]));
+      }
+    }
   }
 }
 

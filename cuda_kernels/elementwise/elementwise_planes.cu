@@ -22,8 +22,8 @@ struct PlanesJob {
 
 template <int kGroup>
 __global__ void __launch_bounds__(kThreads, 3)
-    map_planes(PlanesJob job, const Pack* __restrict__ matrix, const Pack* __restrict__ rows,
-               Pack* __restrict__ result) {
+    map_planes(PlanesJob job, const uint4* __restrict__ matrix, const uint4* __restrict__ rows,
+               uint4* __restrict__ result) {
   // Find this thread's vectors of a plane, which lie a team's width apart.
   const uint32_t first_plane = job.batches.remainder(blockIdx.x) * kBatch;
   const uint32_t thread = job.batches.quotient(blockIdx.x) * kThreads + threadIdx.x;
@@ -34,33 +34,31 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   // Load its vector of each row. Past the last row, that one stands in.
   const uint32_t column = job.row_vectors.remainder(start);
-  Pack held[kBatch];
+  Batch held;
 #pragma unroll
   for (int i = 0; i < kBatch; ++i)
-    held[i] = load_pack<kVectorBytes>(
-        rows + (::min(first_plane + i, job.planes - 1) * job.row_vectors.divisor + column));
+    held[i] = rows[::min(first_plane + i, job.planes - 1) * job.row_vectors.divisor + column];
 
   // Combine those with each vector of the matrix, which loads one step ahead.
-  Pack ahead = load_pack<kVectorBytes>(matrix + start);
+  uint4 ahead = matrix[start];
 #pragma unroll 1
   for (uint32_t at = start; at < end; at += step) {
-    Pack left[kBatch], right[kBatch], out[kBatch];
+    Batch left, right, out;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       left[i] = job.matrix_is_left ? ahead : held[i];
       right[i] = job.matrix_is_left ? held[i] : ahead;
     }
-    if (at + step < end) ahead = load_pack<kVectorBytes>(matrix + (at + step));
+    if (at + step < end) ahead = matrix[at + step];
     compute_batch<Group<kGroup>>(job.signature, left, right, out);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)
-      if (first_plane + i < job.planes)
-        store_pack<kVectorBytes>(result + ((first_plane + i) * job.plane_vectors + at), out[i]);
+      if (first_plane + i < job.planes) result[(first_plane + i) * job.plane_vectors + at] = out[i];
   }
 }
 
 struct PlanesKernel {
-  void (*function)(PlanesJob, const Pack*, const Pack*, Pack*) = nullptr;
+  void (*function)(PlanesJob, const uint4*, const uint4*, uint4*) = nullptr;
   int lanes = 0;
 };
 

@@ -11,17 +11,17 @@ namespace {
 using Updates = PackedUpdates</*kItemBits=*/32>;
 
 template <typename Index>
-__global__ void __launch_bounds__(kBucketThreads)
+__global__ void __launch_bounds__(kBucketThreads, sizeof(Index) == 8 ? 1 : 2)
     partition_rows(Run run, RowLocator<Index> locator, Partition partition, SideCopy copy,
                    const void* data, const void* indices, void* output, uint64_t* words,
                    uint16_t* starts) {
-  partition.write_tiles<Index>(run, words, starts, [&](auto& items, auto& own, auto& buckets) {
+  partition.write_tile<Index>(run, words, starts, [&](auto& items, auto& own, auto& buckets) {
     Index rows[kWordsPerThread];
-    locator.locate(run, indices, items, rows);
+    locate_for_tile(run, locator, indices, items, rows);
 #pragma unroll
     for (int i = 0; i < kWordsPerThread; ++i) {
-      own[i] = rows[i] == kNowhere<Index> ? kNoWord : Updates::pack(rows[i], items[i]);
-      buckets[i] = bucket_of(rows[i], partition.buckets);
+      own[i] = Updates::pack(rows[i], items[i]);
+      buckets[i] = rows[i] == kNowhere<Index> ? kNoBucket : bucket_of(rows[i], partition.buckets);
     }
   });
   copy.across_grid(run, data, output);
@@ -34,9 +34,10 @@ __global__ void __launch_bounds__(kBucketThreads)
   __shared__ uint64_t sorted[kTileWords];
   const uint64_t bytes = run.size(row_bytes);
   partition.for_each_batch(run, words, starts, [&](const TileWords& batch, uint32_t count) {
-  // Sort by row and item.
 #pragma unroll
     for (int i = 0; i < kWordsPerThread; ++i) sorted[place_in_tile(i)] = batch[i];
+
+    // Sort by row and item.
     sort_in_block(sorted, count);
 
     // Apply each row's updates.
@@ -63,8 +64,8 @@ void scatter_by_buckets(const ScatterPlan& plan, const ScatterBuffers& buffers,
   const DeviceRef words = recorder.scratch(partition.words_bytes());
   const DeviceRef starts = recorder.scratch(partition.starts_bytes());
   const SideCopy copy(plan.rows, buffers, recorder);
-  const int64_t blocks =
-      grid_for(std::max(items, copy.vectors()), kTileWords / kThreads, recorder).blocks;
+  const int64_t blocks = std::max(partition.most_tiles(),
+                                  grid_for(copy.vectors(), kTileWords / kThreads, recorder).blocks);
   with_index(layout.narrow, [&]<typename Index>() {
     recorder.launch("scatter_partition", partition_rows<Index>,
                     {blocks, kBucketThreads, kPartitionSharedBytes}, recorder.run(),

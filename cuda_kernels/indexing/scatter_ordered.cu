@@ -113,7 +113,7 @@ struct SortedUpdates {
 
 // Writes the keys for the sort.
 template <typename Index>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kMinBlocks<uint4, Index>)
     list_rows(Run run, RowLocator<Index> locator, uint64_t bad_row, SideCopy copy, const void* data,
               const void* indices, void* output, uint64_t* rows) {
   for_each_item(run, locator, indices, [&](Index item, Index row) {

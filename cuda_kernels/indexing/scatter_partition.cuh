@@ -23,6 +23,23 @@ __device__ inline uint32_t place_in_tile(int i) {
   return (threadIdx.x - lane_id()) * kWordsPerThread + i * kWarpSize + lane_id();
 }
 
+// The rows of a thread's updates, a few at a time. All at once would leave a multiprocessor
+// registers for only one block, which could not load while it ranks.
+template <typename Index>
+__device__ void locate_for_tile(Run run, const RowLocator<Index>& locator, const void* indices,
+                                const Index (&items)[kWordsPerThread],
+                                Index (&rows)[kWordsPerThread]) {
+#pragma unroll
+  for (int first = 0; first < kWordsPerThread; first += kItemsPerThread) {
+    Index some_items[kItemsPerThread], some_rows[kItemsPerThread];
+#pragma unroll
+    for (int i = 0; i < kItemsPerThread; ++i) some_items[i] = items[first + i];
+    locator.locate(run, indices, some_items, some_rows);
+#pragma unroll
+    for (int i = 0; i < kItemsPerThread; ++i) rows[first + i] = some_rows[i];
+  }
+}
+
 // A multisplit: one stable pass of a radix sort, over a tile. It lives in shared memory.
 template <int kDigitBits>
 class Multisplit {
@@ -51,9 +68,10 @@ class Multisplit {
 };
 
 using BucketSplit = Multisplit<8>;
-inline constexpr int kMaxBuckets = BucketSplit::kLastDigit;  // That digit is for kNoWord.
+inline constexpr uint32_t kNoBucket = BucketSplit::kLastDigit;
+inline constexpr int kMaxBuckets = kNoBucket;
 
-// The shared memory that write_tiles takes as dynamic.
+// The shared memory that write_tile takes as dynamic.
 inline constexpr int kPartitionSharedBytes = kTileWords * sizeof(uint64_t);
 
 // The partition lies in two buffers of scratch, which only the first launch writes: `words`, with
@@ -73,34 +91,32 @@ struct Partition {
                              std::min(recorder.device().multiprocessors, +kMaxBuckets));
   }
 
-  // For the first launch. `describe(numbers, words, buckets)` is given the numbers of a thread's
-  // updates, some of which may be past the end. It drops an update by giving kNoWord.
+  // For the first launch, which has a block for each tile. `describe(numbers, words, buckets)` is
+  // given the numbers of a thread's updates, some of which may be past the end. It drops an update
+  // by giving it kNoBucket.
   template <typename Index, typename Describe>
-  __device__ void write_tiles(Run run, uint64_t* words, uint16_t* starts, Describe describe) const {
+  __device__ void write_tile(Run run, uint64_t* words, uint16_t* starts, Describe describe) const {
     extern __shared__ uint64_t grouped[];
     __shared__ BucketSplit split;
-    const uint32_t count = tiles(run);
-    for (uint32_t tile = blockIdx.x; tile < count; tile += gridDim.x) {
-      // Make each update's word, and find its bucket.
-      Index numbers[kWordsPerThread];
-      TileWords own;
-      uint32_t digits[kWordsPerThread];
-#pragma unroll
-      for (int i = 0; i < kWordsPerThread; ++i)
-        numbers[i] = Index{tile} * kTileWords + place_in_tile(i);
-      describe(numbers, own, digits);
-#pragma unroll
-      for (int i = 0; i < kWordsPerThread; ++i)
-        if (own[i] == kNoWord) digits[i] = BucketSplit::kLastDigit;
+    const uint32_t tile = blockIdx.x;
+    if (tile >= tiles(run)) return;
 
-      // Group them on chip, so that they leave in whole sectors.
-      const uint32_t start = split.group(own, digits, grouped);
-      if (threadIdx.x <= buckets) starts[first_start(tile) + threadIdx.x] = start;
-      __syncthreads();
-      uint64_t* const to = words + int64_t{tile} * kTileWords + threadIdx.x;
+    // Make each update's word, and find its bucket.
+    Index numbers[kWordsPerThread];
+    TileWords own;
+    uint32_t digits[kWordsPerThread];
 #pragma unroll
-      for (int at = 0; at < kTileWords; at += kBucketThreads) to[at] = grouped[threadIdx.x + at];
-    }
+    for (int i = 0; i < kWordsPerThread; ++i)
+      numbers[i] = Index{tile} * kTileWords + place_in_tile(i);
+    describe(numbers, own, digits);
+
+    // Group them on chip, so that they leave in whole sectors.
+    const uint32_t start = split.group(own, digits, grouped);
+    if (threadIdx.x <= buckets) starts[first_start(tile) + threadIdx.x] = start;
+    __syncthreads();
+    uint64_t* const to = words + int64_t{tile} * kTileWords + threadIdx.x;
+#pragma unroll
+    for (int at = 0; at < kTileWords; at += kBucketThreads) to[at] = grouped[threadIdx.x + at];
   }
 
   // For the second launch, which has a block for each bucket. The whole block calls

@@ -62,24 +62,20 @@ __global__ void __launch_bounds__(kBucketThreads, 2)
                       const Bits* __restrict__ updates, uint64_t* words, uint16_t* starts) {
   const uint32_t count = run.size(partition.updates), width = run.size(row_elements.size);
   if (count == 0) return locator.check_indices(run, indices);
-  partition.write_tiles<uint32_t>(run, words, starts, [&](auto& numbers, auto& own, auto& buckets) {
-    // Load the addends, and find the row of each.
-    uint32_t values[kWordsPerThread], items[kWordsPerThread], columns[kWordsPerThread];
-    uint32_t rows[kWordsPerThread];
-#pragma unroll
-    for (int i = 0; i < kWordsPerThread; ++i)
-      values[i] = numbers[i] < count ? __ldg(updates + numbers[i]) : 0;
+  partition.write_tile<uint32_t>(run, words, starts, [&](auto& numbers, auto& own, auto& buckets) {
+    // Find each addend's row.
+    uint32_t items[kWordsPerThread], columns[kWordsPerThread], rows[kWordsPerThread];
     row_elements.divide(run, numbers, items, columns);
-    locator.locate(run, indices, items, rows);
+    locate_for_tile(run, locator, indices, items, rows);
 
-    // Pair each with its slot.
+    // Pair it with its slot. Its value is not needed, and so can load, until the tile is ranked.
 #pragma unroll
     for (int i = 0; i < kWordsPerThread; ++i) {
+      const bool is_kept = rows[i] != kNowhere<uint32_t>;
       const uint32_t element = rows[i] * width + columns[i];
-      own[i] = rows[i] == kNowhere<uint32_t>
-                   ? kNoWord
-                   : bits_as<uint64_t>(Addend{values[i], deal.slot(element)});
-      buckets[i] = deal.bucket(element);
+      const uint32_t value = is_kept ? __ldg(updates + numbers[i]) : 0;
+      own[i] = bits_as<uint64_t>(Addend{value, deal.slot(element)});
+      buckets[i] = is_kept ? deal.bucket(element) : kNoBucket;
     }
   });
 }
@@ -200,11 +196,9 @@ void scatter_by_sums(const IndexPlan& plan, const ScatterBuffers& buffers, Recor
   const Partition partition{plan.items * plan.row_elements, deal.buckets.divisor};
   const DeviceRef words = recorder.scratch(partition.words_bytes());
   const DeviceRef starts = recorder.scratch(partition.starts_bytes());
-  const int64_t blocks =
-      grid_for(partition.updates.capacity(), kTileWords / kThreads, recorder).blocks;
   dispatch(SummedTypes{}, plan.type, [&]<typename T>() {
     recorder.launch("scatter_partition_addends", partition_addends<BitsOf<T>>,
-                    {blocks, kBucketThreads, kPartitionSharedBytes}, recorder.run(),
+                    {partition.most_tiles(), kBucketThreads, kPartitionSharedBytes}, recorder.run(),
                     RowLocator<uint32_t>(plan, buffers.all_or_nothing),
                     Radix<uint32_t>(plan.row_elements), deal, partition, buffers.indices,
                     buffers.updates, words, starts);

@@ -161,7 +161,8 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Index>)
 template <typename Unit>
 __device__ __forceinline__ uint4 reverse_units(uint4 v) {
   if constexpr (sizeof(Unit) == 8) return {v.z, v.w, v.x, v.y};
-  constexpr unsigned kOrder = sizeof(Unit) == 1 ? 0x0123 : sizeof(Unit) == 2 ? 0x1032 : 0x3210;
+  if constexpr (sizeof(Unit) == 4) return {v.w, v.z, v.y, v.x};
+  constexpr unsigned kOrder = sizeof(Unit) == 1 ? 0x0123 : 0x1032;
   return {__byte_perm(v.w, 0, kOrder), __byte_perm(v.z, 0, kOrder), __byte_perm(v.y, 0, kOrder),
           __byte_perm(v.x, 0, kOrder)};
 }
@@ -194,8 +195,9 @@ class AlignedSource {
       const Index walk = (along.extent.divisor - 1) * along.stride;
       (static_cast<std::make_signed_t<Index>>(along.stride) < 0 ? lowest : highest) += walk;
     }
-    begin_ = (lowest + kUnits - 1) / kUnits;
-    end_ = (highest + 1) / kUnits;
+    first_start_ = (lowest + kUnits - 1) / kUnits * kUnits;
+    const Index end = (highest + 1) / kUnits * kUnits;
+    starts_ = end > first_start_ ? end - first_start_ - kUnits + 1 : 0;
   }
 
   // For the result's vector that starts at `first`. Every lane calls this.
@@ -205,8 +207,8 @@ class AlignedSource {
     const Index unit = view.line(row).start + lowest + skipped_, vector = unit / kUnits;
     Window window;
     window.shift = unit % kUnits;
-    window.is_loaded = first < view.total && column + kUnits <= view.length() && vector >= begin_ &&
-                       (unit + kUnits - 1) / kUnits < end_;
+    window.is_loaded =
+        first < view.total && column + kUnits <= view.length() && unit - first_start_ < starts_;
     window.borrows = __shfl_sync(kAllLanes, window.is_loaded ? vector : 0, neighbour) == vector + 1;
     if (window.is_loaded) window.low = __ldg(vectors_ + vector);
     if (window.is_loaded && window.shift != 0 && !window.borrows)
@@ -219,7 +221,10 @@ class AlignedSource {
 
   Index skipped_;  // Units before `from`.
   const uint4* vectors_;
-  Index begin_, end_;  // The vectors that lie wholly within the view's reach.
+
+  // The units at which a window may start, so that its vectors lie wholly within the view's reach.
+  Index first_start_;
+  Index starts_;
 };
 
 constexpr int kShiftedVectors = 4;

@@ -125,48 +125,54 @@ __global__ void __launch_bounds__(kThreads, 3)
   }
 }
 
-// The same for a row that is aligned and made of whole packs. Positions from `end` on are outside.
+// A RowMemory for a forward scan of one tile, in a row that is aligned and made of whole packs.
 template <typename T>
 struct WholePacks {
   const T* x;
   T* y;
-  uint32_t end;
+  uint32_t last;  // Where the last pack starts.
+  uint32_t end;   // Of what is stored: 0 in a group that has no row of its own.
 
+  // Past the row, its last pack stands in. That reaches only sums which are not stored.
   template <int kCount>
   __device__ void load(uint32_t first, int step, Pack<T> (&packs)[kCount]) const {
-    Pack<T> nothing = {};
 #pragma unroll
-    for (int i = 0; i < Pack<T>::kSize; ++i) nothing.set(i, T(empty_sum<ScanSum<T>>()));
-#pragma unroll
-    for (int i = 0; i < kCount; ++i, first += step)
-      packs[i] = first < end ? bits_as<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(x + first)))
-                             : nothing;
+    for (int i = 0; i < kCount; ++i)
+      packs[i] = bits_as<Pack<T>>(
+          __ldg(reinterpret_cast<const uint4*>(x + ::min(first + i * step, last))));
   }
 
   template <int kCount>
   __device__ void store(uint32_t first, int step, const Pack<T> (&packs)[kCount]) const {
+    T* const to = y + first;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i, first += step)
-      if (first < end) *reinterpret_cast<uint4*>(y + first) = bits_as<uint4>(packs[i]);
+    for (int i = 0; i < kCount; ++i)
+      if (first + i * step < end)
+        *reinterpret_cast<uint4*>(to + i * step) = bits_as<uint4>(packs[i]);
   }
 };
 
 struct PlainRows {
-  int64_t count;
+  uint32_t count;
   uint32_t length;
-  int32_t threads;
 };
 
 // The usual case of cumsum_rows, with the same bits in half the instructions: an inclusive, forward
-// scan of known, aligned rows that have a warp or more each.
-template <typename T>
-__global__ void __launch_bounds__(kThreads, 3)
+// scan of known, aligned rows that have a warp or more each, and are one tile long.
+template <typename T, int kRowThreads>
+__global__ void __launch_bounds__(kThreads, 4)
     cumsum_plain_rows(PlainRows rows, const T* __restrict__ x, T* __restrict__ y) {
-  const LineGroup group{::max(rows.threads, kWarpSize)};  // This tells the compiler so.
-  const int64_t row = int64_t{blockIdx.x} * group.per_block() + group.index();
-  scan_row<T>({group, rows.length, /*exclusive=*/false, /*reverse=*/false},
-              WholePacks<T>{x + row * rows.length, y + row * rows.length,
-                            row < rows.count ? rows.length : 0});
+  // Find the group's row.
+  const ScannedRow row{{kRowThreads}, rows.length, /*exclusive=*/false, /*reverse=*/false};
+  const uint32_t index = blockIdx.x * (kThreads / kRowThreads) + threadIdx.x / kRowThreads;
+  const uint64_t first = uint64_t{::min(index, rows.count - 1)} * rows.length;
+  const WholePacks<T> packs{x + first, y + first, rows.length - Pack<T>::kSize,
+                            index < rows.count ? rows.length : 0};
+
+  // Load the row, sum within it, and store it.
+  RowTile<T, kWholeRowRounds, /*kKeepsWidened=*/true> tile(row, 0, packs);
+  tile.prepare(row);
+  tile.finish(row, 0, empty_sum<ScanSum<T>>(), packs);
 }
 
 // One element in the place of a Pack.
@@ -196,6 +202,7 @@ __global__ void __launch_bounds__(kColumnThreads, 4)
     for (auto& sum : sums) sum = scan_start<ScanSum<T>>(scan.exclusive);
 #pragma unroll 1
     for (int64_t left = length; left > 0; left -= kLoadsInFlight, at += kLoadsInFlight * step) {
+      // Load a few rows together, and then sum and store each.
       Unit units[kLoadsInFlight] = {};
 #pragma unroll
       for (int j = 0; j < kLoadsInFlight; ++j)
@@ -356,17 +363,22 @@ bool has_plain_rows(const Scan& scan, const Recorder& recorder) {
   return scan.is_aligned && !scan.exclusive && !scan.reverse && scan.layout.threads >= kWarpSize &&
          rows.outer.is_known() && rows.length.is_known() &&
          rows.length.value() % Pack<T>::kSize == 0 &&
-         recorder.fits_32_bits(std::max(rows.outer.value(), rows.length.value()));
+         rows.length.value() <= scan.layout.threads * kWholeRowRounds * Pack<T>::kSize &&
+         recorder.fits_32_bits(rows.outer.value());
 }
 
 template <typename T>
 void launch(const Scan& scan, DeviceRef x, DeviceRef y, Recorder& recorder) {
   const LineLayout& layout = scan.layout;
   if (layout.has_whole_rows() && has_plain_rows<T>(scan, recorder)) {
-    const PlainRows rows{scan.lines.outer.value(), static_cast<uint32_t>(scan.lines.length.value()),
-                         layout.threads};
-    recorder.launch("cumsum_rows", cumsum_plain_rows<T>,
-                    {bundle_capacity(scan.lines, layout), kThreads}, rows, x, y);
+    const PlainRows rows{static_cast<uint32_t>(scan.lines.outer.value()),
+                         static_cast<uint32_t>(scan.lines.length.value())};
+    const auto kernel = layout.threads == 32    ? cumsum_plain_rows<T, 32>
+                        : layout.threads == 64  ? cumsum_plain_rows<T, 64>
+                        : layout.threads == 128 ? cumsum_plain_rows<T, 128>
+                                                : cumsum_plain_rows<T, kThreads>;
+    recorder.launch("cumsum_rows", kernel, {bundle_capacity(scan.lines, layout), kThreads}, rows, x,
+                    y);
   } else if (layout.has_whole_rows()) {
     recorder.launch("cumsum_rows", cumsum_rows<T>, line_grid(scan.lines, layout), scan, x, y,
                     recorder.run());

@@ -12,6 +12,22 @@ namespace winnow {
 template <typename T>
 using ScanSum = typename reducing::Choose<reducing::kIsFloat<T>, Wide<T>, reducing::Word<T>>::Type;
 
+// Two floats, rounded to a 16-bit `T` each. From Ampere on, that is one instruction.
+template <typename T>
+__device__ uint32_t round_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  uint32_t word = 0;
+  if constexpr (scalar::detail::kSame<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+#else
+  return uint32_t{T(high).bits} << 16 | T(low).bits;
+#endif
+}
+
 // Consecutive elements, kept as words so that narrow ones do not take a register each.
 template <typename T>
 struct alignas(16) Pack {
@@ -33,6 +49,19 @@ struct alignas(16) Pack {
     } else {
       words[i] = bits_as<reducing::Word<T>>(value);
     }
+  }
+
+  // Rounds each sum to a `T`.
+  __device__ static Pack of(const ScanSum<T> (&sums)[kSize]) {
+    Pack pack = {};
+    if constexpr (sizeof(T) == 2) {
+#pragma unroll
+      for (int i = 0; i < kSize; i += 2) pack.words[i / 2] = round_pair<T>(sums[i], sums[i + 1]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) pack.set(i, sums[i]);
+    }
+    return pack;
   }
 
   __device__ Pack reversed() const {
@@ -98,7 +127,8 @@ __device__ T scan_step(ScanSum<T>& sum, ScanSum<T> x, bool exclusive) {
 }
 
 // A thread's part of a tile. A warp's part is consecutive: kRounds times a pack for each lane.
-template <typename T, int kRounds>
+// A kernel with registers to spare can keep 16-bit floats widened between its two passes.
+template <typename T, int kRounds, bool kKeepsWidened = false>
 class RowTile {
  public:
   using Sum = ScanSum<T>;
@@ -115,9 +145,10 @@ class RowTile {
     Sum of_warp = empty_sum<Sum>();
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      Sum own = Sum(packs_[round].get(0));
+      widen(round);
+      Sum own = widened_[round][0];
 #pragma unroll
-      for (int i = 1; i < Pack<T>::kSize; ++i) own += Sum(packs_[round].get(i));
+      for (int i = 1; i < Pack<T>::kSize; ++i) own += widened_[round][i];
       const Prefix<Sum> of_lanes = row.group.scan_lanes(own);
       before_[round] = of_warp + of_lanes.before;
       of_warp += of_lanes.total;
@@ -133,12 +164,13 @@ class RowTile {
   __device__ void finish(const ScannedRow& row, int64_t tile, Sum carry, const Packs& packs) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
+      if (!kKeepsWidened) widen(round);
       Sum sum = carry + before_[round];
-      Pack<T> sums = {};
+      Sum sums[Pack<T>::kSize];
 #pragma unroll
       for (int i = 0; i < Pack<T>::kSize; ++i)
-        sums.set(i, scan_step<T>(sum, packs_[round].get(i), row.exclusive));
-      packs_[round] = sums;
+        sums[i] = scan_step<Sum>(sum, widened_[round][i], row.exclusive);
+      packs_[round] = Pack<T>::of(sums);
     }
     if (row.reverse) reverse_packs();
     packs.store(first(row, tile), step(row), packs_);
@@ -156,12 +188,18 @@ class RowTile {
     return row.group.lanes() * (row.reverse ? -Pack<T>::kSize : Pack<T>::kSize);
   }
 
+  __device__ void widen(int round) {
+#pragma unroll
+    for (int i = 0; i < Pack<T>::kSize; ++i) widened_[round][i] = Sum(packs_[round].get(i));
+  }
+
   __device__ void reverse_packs() {
 #pragma unroll
     for (Pack<T>& pack : packs_) pack = pack.reversed();
   }
 
   Pack<T> packs_[kRounds];
+  Sum widened_[kRounds][Pack<T>::kSize];
   Sum before_[kRounds];  // What precedes each pack within the tile.
 };
 

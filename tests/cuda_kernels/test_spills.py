@@ -10,47 +10,65 @@ from programs import BIN, HAS_CUDA, execute
 pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="the build has no CUDA")
 
 PTXAS = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
+CUBIN_HEADER = re.compile(rb"\x7fELF.{14}\xbe\x00", re.DOTALL)
 
-# A record of a cubin's .nv.info section: its format, the attribute and the payload's length; then
-# the kernel's symbol and the bytes of stack that it and its callees need.
-STACK_SIZE = re.compile(rb"\x04\x12\x08\x00(....)(....)", re.DOTALL)
+# A kernel's section is a list of attributes. In the one that nvdisasm calls EIATTR_ANNOTATIONS,
+# ptxas marks each instruction that spills or refills a register.
+KERNEL_SECTION = ".nv.info."
+HAS_PAYLOAD, ANNOTATIONS, SPILL = 4, 0x55, 1
 
 
-def kernels_in(cubin):
-    """Maps each kernel's name to the size of its stack."""
+def sections_of(cubin):
     (table,) = struct.unpack_from("<Q", cubin, 0x28)
     count, names_index = struct.unpack_from("<HH", cubin, 0x3C)
     headers = [struct.unpack_from("<I20xQQ", cubin, table + 64 * n) for n in range(count)]
-
-    def text_at(offset):
-        return bytes(cubin[offset : offset + 4096]).partition(b"\0")[0].decode()
-
-    sections = {text_at(headers[names_index][1] + name): (at, size) for name, at, size in headers}
-    at, size = sections.get(".nv.info", (0, 0))
-    kernels = {}
-    for symbol, stack in STACK_SIZE.findall(cubin[at : at + size]):
-        entry = sections[".symtab"][0] + 24 * int.from_bytes(symbol, "little")
-        name = text_at(sections[".strtab"][0] + struct.unpack_from("<I", cubin, entry)[0])
-        kernels[name] = int.from_bytes(stack, "little")
-    return kernels
+    _, at, size = headers[names_index]
+    names = bytes(cubin[at : at + size])
+    for name, at, size in headers:
+        yield names[name : names.index(0, name)].decode(), cubin[at : at + size]
 
 
-def test_no_kernel_spills(tmp_path):
+def spills_in(attributes):
+    at = spills = 0
+    while at < len(attributes):
+        form, attribute, size = struct.unpack_from("<BBH", attributes, at)
+        payload = attributes[at + 4 : at + 4 + (size if form == HAS_PAYLOAD else 0)]
+        if attribute == ANNOTATIONS:
+            spills += sum(kind == SPILL for kind, _ in struct.iter_unpack("<II", payload))
+        at += 4 + len(payload)
+    return spills
+
+
+def spills_by_kernel(binary):
+    return {
+        name.removeprefix(KERNEL_SECTION): spills_in(section)
+        for cubin in CUBIN_HEADER.finditer(binary)
+        for name, section in sections_of(memoryview(binary)[cubin.start() :])
+        if name.startswith(KERNEL_SECTION)
+    }
+
+
+def test_no_kernel_spills():
     library = (BIN.parent / "lib/libwinnow.so").read_bytes()
-    stacks = {}
-    for cubin in re.finditer(rb"\x7fELF.{14}\xbe\x00", library, re.DOTALL):
-        stacks |= kernels_in(memoryview(library)[cubin.start() :])
-    modules = re.findall(rb"\.version \d[^\0]+", library)
-    assert modules
+    spills = spills_by_kernel(library)
+    entries = {name.decode() for name in re.findall(rb"\.entry (\w+)", library)}
+    assert entries and entries <= spills.keys()
+    assert {name: count for name, count in spills.items() if count} == {}
 
-    # Only a kernel with a stack can spill, so only those are assembled again.
-    spills = []
-    for module in modules:
-        entries = [name.decode() for name in re.findall(rb"\.entry (\w+)", module)]
-        if suspects := [name for name in entries if stacks[name] > 0]:
-            (ptx := tmp_path / "module.ptx").write_bytes(module)
-            options = ["-arch=sm_90", "--fmad=false", "-warn-spills", "-e", ",".join(suspects)]
-            result = execute(PTXAS, *options, "-o", tmp_path / "module.cubin", ptx)
-            assert result.returncode == 0, result.stderr
-            spills += [line for line in result.stderr.splitlines() if "spill" in line]
-    assert spills == []
+
+@pytest.mark.parametrize(("registers", "spills"), [(32, True), (128, False)])
+def test_a_planted_spill_is_seen(tmp_path, registers, spills):
+    held = range(64)
+    (tmp_path / "hold.ptx").write_text(f"""
+        .version 8.0
+        .target sm_90
+        .address_size 64
+        .entry hold(.param .u64 words) .maxnreg {registers} {{
+          .reg .b32 r<64>; .reg .b64 at;
+          ld.param.u64 at, [words];
+          {" ".join(f"ld.volatile.global.u32 r{n}, [at];" for n in held)}
+          {" ".join(f"st.volatile.global.u32 [at], r{n};" for n in held)}
+        }}""")
+    result = execute(PTXAS, "-arch=sm_90", "-o", tmp_path / "hold.cubin", tmp_path / "hold.ptx")
+    assert result.returncode == 0, result.stderr
+    assert (spills_by_kernel((tmp_path / "hold.cubin").read_bytes())["hold"] > 0) == spills

@@ -289,7 +289,7 @@ TEST(Compare, TakesAColumnAgainstARowSixteenResultsAtATime) {
   expect_outer(true, "Less", draw(kInt64, {3001, 1}, {23}));
   expect_outer(false, "Less", draw(kInt64, {3, 1}, {1024}));  // Too few rows for such a team.
   expect_outer(true, "Less", draw(kInt64, {4, 1}, {1024}));
-  expect_outer(true, "Less", draw(kInt64, {9, 1}, {4099}));
+  expect_outer(true, "Less", draw(kInt64, {65, 1}, {259}));
   expect_outer(true, "Less", draw(kInt32, {1, 1040}, {300, 1}));
   expect_outer(false, "Less", draw(kInt16, {300, 1}, {16}));
   expect_outer(false, "Less", draw(kInt64, {300, 1}, {300, 16}));

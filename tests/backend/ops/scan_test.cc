@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "tests/gpusim/counters.h"
+#include "tests/support/edges.h"
 #include "tests/support/harness.h"
 
 namespace winnow::test {
@@ -46,6 +47,14 @@ TEST(CumSum, IntegersWrapAndHalvesAccumulateInFloat) {
                     {make(DType::kInt32, {2}, {2147483647, -2147483647})}));
   EXPECT_TRUE(gives(cumsum(), {make(DType::kFloat16, {5}, {2048, 1, 1, 1, 1}), scalar(0)},
                     {make(DType::kFloat16, {5}, {2048, 2048, 2050, 2052, 2052})}));
+}
+
+// A row of two has only one order of additions, so only the rounding could differ.
+TEST(CumSum, RoundsHalvesAlikeOnEachDevice) {
+  for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
+    EXPECT_TRUE(devices_agree(cumsum(), {random_edges(type, {1000, 2}), scalar(1)}));
+    EXPECT_TRUE(devices_agree(cumsum(), {random_real(type, {1000, 2}, -9, 9), scalar(1)}));
+  }
 }
 
 TEST(CumSum, TakesEmptyTensorsAndRefusesABadAxis) {
@@ -152,8 +161,8 @@ TEST(CumSum, GpuBitsDoNotDependOnAlignment) {
 TEST(CumSum, PlainRowsGiveTheBitsOfAnyOthers) {
   WINNOW_REQUIRE_GPU();
   for (const DType type : {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kInt64}) {
-    for (const Extents& extents : {Extents{9, 1000}, Extents{2, 8200}}) {
-      Op op = cumsum(0, 0, {{"cumsum_many_rows", 2}});
+    for (const Extents& extents : {Extents{9, 1000}, Extents{3, 2048}, Extents{2, 4104}}) {
+      Op op = cumsum(0, 0);
       EXPECT_TRUE(devices_agree(op, {small_wholes(type, extents), scalar(1)}));
       if (!is_floating(type)) continue;
       const std::vector<Tensor> inputs = {random_real(type, extents, -1, 1), scalar(1)};
