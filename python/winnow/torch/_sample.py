@@ -40,7 +40,8 @@ def _session(names: str, logprobs: int, *forms: tuple[torch.dtype, int]) -> Onnx
 def _count_rows(logits: Tensor) -> int:
     if logits.ndim not in (2, 3):
         raise InvalidArgument(f"logits have shape {list(logits.shape)}, but must have rank 2 or 3")
-    return logits.shape[0]
+    rows: int = logits.shape[0]
+    return rows
 
 
 def _allocate(logits: Tensor, logprobs: int, *_: object) -> list[Tensor]:
