@@ -277,7 +277,7 @@ void fit_ir_version(onnx::ModelProto& model) {
   // The first opset that came with each IR version. The first of them is the first in which an
   // initializer need not be an input.
   constexpr int kFirstIrVersion = 4;
-  constexpr int kFirstOpsets[] = {0, 10, 11, 12, 15, 19, 21, 23, 24, 25};
+  constexpr int kFirstOpsets[] = {0, 10, 11, 12, 15, 19, 21, 23, 24, 25, 28};
   constexpr int kFirstMlOpsets[] = {0, 2, 2, 3, 3, 4, 5};
   int64_t version = model.ir_version();
   const auto fit = [&](std::span<const int> firsts, int64_t opset) {

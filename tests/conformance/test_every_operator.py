@@ -25,6 +25,7 @@ BRANCH = "branch () => (float[] one) { one = Constant <value = float {1}> () }"
 ATTRIBUTES = {
     "CategoryMapper": {"cats_int64s": "[1]", "cats_strings": '["a"]'},
     "Constant": {"value": USUAL_VALUES[Kind.TENSOR]},
+    "DequantizePacked": {"format": '"gguf:q4_0"', "shape": "[32]"},
     "If": {"then_branch": BRANCH, "else_branch": BRANCH},
     "LabelEncoder": {"keys_floats": "[1.0]", "values_int64s": "[1]"},
     "LinearAttention": {"update_rule": '"linear"'},

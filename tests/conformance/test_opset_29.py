@@ -126,7 +126,7 @@ def test_gguf_blocks_decode_as_in_onnxs_reference(tmp_path):
     ("settings", "message"),
     [
         ('format="gguf:iq2_xs", shape=[256]', "'gguf:iq2_xs' is not supported; these are: gguf:"),
-        ('format="gguf:q4_0", shape=[16, 2]', "does not end in whole blocks of 32"),
+        ('format="gguf:q4_0", shape=[16, 2]', "a multiple of the quantization block size"),
         ('format="gguf:q4_0", shape=[2, 32]', "takes 36 bytes in gguf:q4_0"),
     ],
 )

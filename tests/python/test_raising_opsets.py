@@ -40,7 +40,7 @@ NODES = [
     (9, "y = Slice<starts = [1], ends = [-1], axes = [2]>(x)"),
     (9, "y, i = TopK<k = 2, axis = 1>(x)"),
     (9, "y = Scatter<axis = 1>(x, places, updates)"),
-    (9, "y = OneHot(labels, depth, two)"),
+    (9, "unchecked = Identity(labels) y = OneHot(unchecked, depth, two)"),
     (10, "y = Clip<max = 0.5>(x)"),
     (10, 'y = Pad<pads = [0, 0, 1, 0, 0, 0, 0, 2], mode = "edge">(x)'),
     (10, 'y = Resize<mode = "linear">(x, mixed)'),
