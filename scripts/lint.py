@@ -15,6 +15,8 @@ from layers import wrong_includes
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON_TOOLS = Path(sys.executable).parent
 NATIVE_SUFFIXES = {".c", ".cc", ".cu", ".cuh", ".h"}
+# Highway would have clang parse a file again for each instruction set.
+ONE_HIGHWAY_TARGET = ["-DHWY_COMPILE_ONLY_STATIC", "-march=haswell", "-maes"]
 
 
 def tracked_files() -> list[Path]:
@@ -46,7 +48,7 @@ def preprocessor_flags(command: str) -> list[str]:
 
 def language_flags(source: Path) -> list[str]:
     if source.suffix != ".cu":
-        return ["-std=c11" if source.suffix == ".c" else "-std=c++20"]
+        return ["-std=c11"] if source.suffix == ".c" else ["-std=c++20", *ONE_HIGHWAY_TARGET]
     toolkit = Path(shutil.which("nvcc") or "").parent.parent
     cuda = ["-xcuda", "--cuda-host-only", "--cuda-gpu-arch=sm_90", f"--cuda-path={toolkit}"]
     return [*cuda, "-Wno-unknown-cuda-version", f"-isystem{toolkit}/include/cccl", "-std=c++20"]

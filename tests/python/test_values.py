@@ -14,7 +14,7 @@ from programs import parse_model
 TYPES = [n for n in onnx.TensorProto.DataType.values() if n not in (0, onnx.TensorProto.STRING)]
 
 
-def load(graph, opset=25):
+def load(graph, opset=28):
     model = parse_model(graph, opset)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
     return winnow.InferenceSession(model, "cpu")
