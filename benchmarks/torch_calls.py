@@ -19,13 +19,13 @@ from driver.report import markdown
 from host_times import without_cuda
 from winnow.torch._library import define
 
-CALLS, TARGET_SECONDS = 500, 5e-6
+CALLS, TARGET_SECONDS = 25, 5e-6
 WAIT = {"nonzero", "nms", "batched_nms"}
 
 
 def empty_twin(name: str, outputs: list[torch.Tensor]) -> Any:
     """An op with the schema of winnow's, and a gradient if that has one."""
-    forms = [(output.shape, output.dtype) for output in outputs]
+    forms = [(tuple(output.shape), output.dtype) for output in outputs]
     first, last = forms[0], forms[-1]
 
     def one(x: torch.Tensor, *_: object) -> Any:
@@ -67,7 +67,7 @@ def best_seconds(works: list[Callable[[], object]], rounds: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda:0"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=200)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -78,8 +78,9 @@ def main() -> None:
         ours = partial(getattr(wt, name), *arguments)
         for _ in range(4):
             result = ours()
+            outputs = [each.cpu() for each in (result if isinstance(result, tuple) else [result])]
             wt.synchronize()
-        twin = empty_twin(name, list(result) if isinstance(result, tuple) else [result])
+        twin = empty_twin(name, outputs)
         with without_cuda() if on_gpu else contextlib.nullcontext():
             call, empty = best_seconds([ours, partial(twin, *arguments, *further)], options.rounds)
             wt.synchronize()

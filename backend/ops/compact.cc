@@ -3,6 +3,7 @@
 
 #include "backend/ops/op.h"
 #include "cpu_kernels/reference/indexing.h"
+#include "cpu_kernels/tuned/nonzero.h"
 #include "cuda_kernels/select/nonzero.h"
 #include "cuda_kernels/select/unique.h"
 
@@ -62,7 +63,11 @@ void select_cpu(CpuCall& call, const Selection& selection, const Tensor& positio
   gather_reference(selection.gathering(y.type(), positions.size()), call.input(0), positions, y);
 }
 
-void nonzero_cpu(CpuCall& call) { call.set_output(0, nonzero_reference(call.input(0), call)); }
+Tensor find_nonzero(CpuCall& call, int input) {
+  return (call.wants_reference() ? nonzero_reference : nonzero_tuned)(call.input(input), call);
+}
+
+void nonzero_cpu(CpuCall& call) { call.set_output(0, find_nonzero(call, 0)); }
 
 void nonzero_cuda(CudaCall& call) {
   const int64_t rank = std::ssize(call.shape(0));
@@ -74,7 +79,7 @@ void nonzero_cuda(CudaCall& call) {
 
 void compress_cpu(CpuCall& call) {
   const Selection selection = plan_compress(call);
-  select_cpu(call, selection, nonzero_reference(call.input(1), call));
+  select_cpu(call, selection, find_nonzero(call, 1));
 }
 
 void unique_cpu(CpuCall& call) {

@@ -1,6 +1,5 @@
 #include "python/bindings/dlpack.h"
 
-#include <dlpack/dlpack.h>
 #include <fmt/format.h>
 
 #include "python/bindings/stream.h"
@@ -41,13 +40,6 @@ constexpr const char* kName = kVersioned<Managed> ? "dltensor_versioned" : "dlte
 template <typename Managed>
 constexpr const char* kUsedName = kVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
 
-DType from_dlpack(DLDataType given) {
-  for (const auto& [type, code] : kTypeCodes)
-    if (code == given.code && given.bits == 8 * dtype_size(type) && given.lanes == 1) return type;
-  throw InvalidArgument(fmt::format("DLPack type code {} with {} bits and {} lanes is unsupported",
-                                    given.code, given.bits, given.lanes));
-}
-
 DLDataType to_dlpack(DType given) {
   for (const auto& [type, code] : kTypeCodes)
     if (type == given)
@@ -80,11 +72,8 @@ Imported consume(nb::handle capsule) {
   imported.device = given.device;
   imported.start = Tensor(from_dlpack(given.dtype), {given.shape, given.shape + given.ndim},
                           static_cast<char*>(given.data) + given.byte_offset, owner);
-  if (given.strides == nullptr || imported.start.size() == 0) return imported;
-  bool is_dense = true;
-  for (std::int64_t axis = given.ndim, step = 1; axis-- > 0; step *= given.shape[axis])
-    is_dense &= given.shape[axis] == 1 || given.strides[axis] == step;
-  for (int axis = 0; axis < given.ndim && !is_dense; ++axis)
+  if (is_dense(given)) return imported;
+  for (int axis = 0; axis < given.ndim; ++axis)
     imported.strides.push_back(given.strides[axis] * dtype_size(imported.start.type()));
   return imported;
 }
@@ -135,6 +124,21 @@ nb::object make_capsule(const CudaTensor& tensor, int gpu) {
 }
 
 }  // namespace
+
+DType from_dlpack(DLDataType given) {
+  for (const auto& [type, code] : kTypeCodes)
+    if (code == given.code && given.bits == 8 * dtype_size(type) && given.lanes == 1) return type;
+  throw InvalidArgument(fmt::format("DLPack type code {} with {} bits and {} lanes is unsupported",
+                                    given.code, given.bits, given.lanes));
+}
+
+bool is_dense(const DLTensor& tensor) {
+  if (tensor.strides == nullptr || std::count(tensor.shape, tensor.shape + tensor.ndim, 0) > 0)
+    return true;
+  for (std::int64_t axis = tensor.ndim, step = 1; axis-- > 0; step *= tensor.shape[axis])
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != step) return false;
+  return true;
+}
 
 std::optional<int> gpu_of(nb::handle object) {
   if (is_array(object) || !nb::hasattr(object, "__dlpack_device__")) return std::nullopt;

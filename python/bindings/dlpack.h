@@ -1,12 +1,17 @@
 // Both sides of DLPack's Python protocol. All of it needs the GIL.
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <optional>
 
 #include "python/bindings/bindings.h"
 #include "winnow/cuda.h"
 
 namespace winnow::python {
+
+DType from_dlpack(DLDataType given);
+bool is_dense(const DLTensor& tensor);
 
 // The GPU that holds the object's elements, or nothing for anything else.
 std::optional<int> gpu_of(nb::handle object);

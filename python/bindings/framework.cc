@@ -1,53 +1,42 @@
 #include "python/bindings/framework.h"
 
+#include <dlpack/dlpack.h>
 #include <fmt/format.h>
 
+#include "python/bindings/dlpack.h"
 #include "python/bindings/values.h"
 
 namespace winnow::python {
 
-Framework::Framework(const nb::list& types, nb::object empty, nb::object current_stream)
-    : empty_(std::move(empty)), current_stream_(std::move(current_stream)) {
-  for (const nb::handle pair : types)
-    types_.emplace_back(pair[0], DType{nb::cast<std::uint8_t>(pair[1])});
+Framework::Framework(nb::handle exchange, nb::object empty, nb::object current_stream)
+    : exchange_(static_cast<const DLPackExchangeAPI*>(
+          PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"))),
+      empty_(std::move(empty)),
+      current_stream_(std::move(current_stream)) {
+  if (exchange_ == nullptr) throw nb::python_error();
+  if (const uint32_t major = exchange_->header.version.major; major != DLPACK_MAJOR_VERSION)
+    raise_error("MissingDependency", fmt::format("PyTorch's DLPack {} is unsupported", major));
 }
 
-int Framework::gpu_of(nb::handle tensor) const {
-  if (nb::getattr(tensor, is_cpu_).is(Py_True)) return -1;
-  if (nb::getattr(tensor, is_cuda_).is(Py_True)) return nb::cast<int>(tensor.attr(get_device_)());
-  throw InvalidArgument(fmt::format("a tensor is on device {}, and not on the CPU or a CUDA GPU",
-                                    to_text(nb::str(nb::getattr(tensor, "device")))));
-}
-
-nb::object Framework::dense(nb::handle tensor) const {
-  if (tensor.attr(is_contiguous_)().is(Py_True)) return nb::borrow(tensor);
-  return tensor.attr("contiguous")();
-}
-
-TensorView Framework::view(nb::handle dense_tensor) const {
-  const nb::object dtype = nb::getattr(dense_tensor, dtype_);
-  const auto type =
-      std::ranges::find_if(types_, [&](const auto& known) { return known.first.is(dtype); });
-  if (type == types_.end())
-    throw InvalidArgument(fmt::format("ONNX has no element type for {}", to_text(nb::str(dtype))));
-  const auto shape = nb::cast<nb::tuple>(nb::getattr(dense_tensor, shape_));
-  Extents extents;
-  extents.reserve(shape.size());
-  for (const nb::handle length : shape) extents.push_back(nb::cast<std::int64_t>(length));
-  return {type->second, std::move(extents), address(dense_tensor)};
-}
-
-void* Framework::address(nb::handle tensor) const {
-  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(data_ptr_)()));
+TensorView Framework::view(nb::handle tensor) const {
+  DLTensor given;
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &given) != 0)
+    throw nb::python_error();
+  const DLDeviceType kind = given.device.device_type;
+  if (kind != kDLCPU && kind != kDLCUDAHost && kind != kDLCUDA)
+    throw InvalidArgument(fmt::format("a tensor is on device {}, and not on the CPU or a CUDA GPU",
+                                      to_text(nb::str(nb::getattr(tensor, "device")))));
+  return {from_dlpack(given.dtype),
+          {given.shape, given.shape + given.ndim},
+          static_cast<char*>(given.data) + given.byte_offset,
+          kind == kDLCUDA ? given.device.device_id : -1,
+          is_dense(given)};
 }
 
 nb::object Framework::empty(DType type, const Extents& extents, int gpu) const {
-  const auto known = std::ranges::find(types_, type, &std::pair<nb::object, DType>::second);
-  if (known == types_.end())
-    throw InvalidArgument(fmt::format("PyTorch has no element type for {}", dtype_name(type)));
   nb::list shape;
   for (const std::int64_t length : extents) shape.append(length);
-  return empty_(shape, known->first, gpu);
+  return empty_(shape, static_cast<int>(type), gpu);
 }
 
 CudaStream Framework::current_stream(int gpu) const {

@@ -42,14 +42,13 @@ class Arguments {
            const PortInfo& port) {
     if (PyLong_CheckExact(input.ptr()) || PyFloat_CheckExact(input.ptr()))
       return feeds.push_back({"", number(input, port)});
-    const int gpu = framework.gpu_of(input);
+    TensorView view = framework.view(input);
+    if (!view.is_dense) view = framework.view(copies_.emplace_back(input.attr("contiguous")()));
+    auto& [type, extents, data, gpu, is_dense] = view;
     if (gpu >= 0 && gpu != session.device_index())
       throw InvalidArgument(fmt::format(
           "input '{}' is on GPU {}, but the call runs on {}", port.name, gpu,
           session.uses_gpu() ? fmt::format("GPU {}", session.device_index()) : "the CPU"));
-    nb::object dense = framework.dense(input);
-    auto [type, extents, data] = framework.view(dense);
-    if (!dense.is(input)) copies_.push_back(std::move(dense));
     if (gpu < 0) return feeds.push_back({"", Tensor(type, std::move(extents), data)});
     feeds.push_back({"", CudaTensor{type, std::move(extents), data}});
     any_on_gpu = true;
@@ -111,8 +110,8 @@ class TensorSession {
     std::vector<Tensor> given;
     given.reserve(outputs.size());
     for (const nb::handle output : outputs) {
-      auto [type, extents, data] = framework_.view(output);
-      given.emplace_back(type, std::move(extents), data);
+      TensorView view = framework_.view(output);
+      given.emplace_back(view.type, std::move(view.extents), view.data);
     }
     const std::vector<Value> results =
         without_gil([&] { return session_.run(inputs, {.outputs = given}); });
@@ -122,7 +121,7 @@ class TensorSession {
     for (const Value& result : results) {
       const Tensor& tensor = result.tensor();
       const nb::object copy = framework_.empty(tensor.type(), tensor.extents(), -1);
-      if (tensor.size() > 0) std::memcpy(framework_.address(copy), tensor.data(), tensor.bytes());
+      if (tensor.size() > 0) std::memcpy(framework_.view(copy).data, tensor.data(), tensor.bytes());
       copies.append(copy);
     }
     return nb::tuple(copies);
@@ -152,7 +151,7 @@ class TensorSession {
       const nb::gil_scoped_acquire gil;
       const nb::object output = framework_.empty(type, extents, gpu);
       outputs.append(output);
-      return framework_.address(output);
+      return framework_.view(output).data;
     };
     const std::vector<CudaTensor> actual = without_gil([&] {
       PendingRun run = start(feeds, options);
@@ -167,7 +166,7 @@ class TensorSession {
       const auto& [type, extents, data, owner] = actual[i];
       if (framework_.view(outputs[i]).extents == extents) continue;
       const nb::object exact = framework_.empty(type, extents, gpu);
-      copy_on_device(gpu, framework_.address(exact), data,
+      copy_on_device(gpu, framework_.view(exact).data, data,
                      element_count(extents) * dtype_size(type), options.stream);
       outputs[i] = exact;
     }
@@ -214,7 +213,7 @@ void bind_tensor_session(nb::module_& module) {
   module.attr("negative_index_shift") = kNegativeIndexShift;
 
   nb::class_<Framework>(module, "Framework")
-      .def(nb::init<const nb::list&, nb::object, nb::object>())
+      .def(nb::init<nb::handle, nb::object, nb::object>())
       .def("check_runs",
            [](Framework& self) { without_gil([&] { self.deferred_errors().check_all(); }); });
 

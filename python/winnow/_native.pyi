@@ -72,8 +72,8 @@ class Runtime:
 class Framework:
     def __init__(
         self,
-        types: list[tuple[Any, int]],
-        empty: Callable[[list[int], Any, int], Any],
+        exchange: object,
+        empty: Callable[[list[int], int, int], Any],
         current_stream: Callable[[int], int],
         /,
     ) -> None: ...

@@ -63,6 +63,17 @@ def test_first_and_second_gradients(function, inputs):
     assert torch.autograd.gradgradcheck(function, inputs)
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_gradients_pass_through_vmap_and_reach_either_operand():
+    x, fixed = leaf(3, 5), leaf(3, 5).detach()
+    for work in (
+        lambda ops: torch.vmap(lambda row: ops.cumsum(row, 0))(x),
+        lambda ops: ops.index_add(fixed, 0, INDEX, x),
+        lambda ops: ops.index_add(x, 0, INDEX, fixed),
+    ):
+        assert_close(*(torch.autograd.grad(work(ops).square().sum(), x) for ops in (wt, torch)))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_compiled_function_is_one_graph_with_pytorchs_results_and_gradients(dynamic):
     def nucleus(ops, x):

@@ -98,6 +98,14 @@ def test_nonzero(dtype):
         assert len(wt.nonzero_padded(x).indices) == x.numel()
 
 
+@pytest.mark.parametrize("shape", [(70_001,), (3, 23_334), (35_000, 2), (7, 1, 3, 3334)])
+def test_nonzero_of_many_parts(shape):
+    for share in 0.001, 0.5, 1:
+        x = torch.where(torch.rand(shape) < share, torch.randn(shape), -0.0)
+        assert_same(wt.nonzero(x), torch.nonzero(x))
+    assert wt.nonzero(x).stride() == torch.nonzero(x).stride()
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, torch.bool, torch.complex64])
 def test_index_add(dtype):
     for x in layouts(small_numbers(4, 7, 6, dtype=dtype)):

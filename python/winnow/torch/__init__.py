@@ -3,9 +3,14 @@
 from .._errors import MissingDependency
 
 try:
-    import torch as _torch  # noqa: F401
+    import torch as _torch
 except ImportError as error:
     raise MissingDependency(f"winnow.torch needs PyTorch: {error}") from error
+else:
+    if not hasattr(_torch.Tensor, "__dlpack_c_exchange_api__"):
+        raise MissingDependency(
+            f"winnow.torch needs DLPack's C exchange API, which PyTorch {_torch.__version__} lacks"
+        )
 
 from ._cumsum import cumsum
 from ._index_add import index_add

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .._builder import GraphBuilder
 from .._onnx_model import OnnxModel
-from ._library import axis_of, define, into
+from ._library import axis_of, call, define, empty_like, into
 from ._sessions import OPSET, cached_session, tensor_input
 
 
@@ -25,7 +25,7 @@ def _session(dtype: torch.dtype, rank: int, axis: int, reverse: bool) -> OnnxMod
 
 def _allocate(x: Tensor, dim: int, reverse: bool) -> Tensor:
     axis_of(dim, x.ndim)
-    return x.new_empty(x.shape, dtype=torch.int64) if _is_whole(x.dtype) else x.new_empty(x.shape)
+    return x.new_empty([*x.shape], dtype=torch.int64) if _is_whole(x.dtype) else empty_like(x)
 
 
 def _kernel(x: Tensor, dim: int, reverse: bool) -> Tensor:
@@ -64,7 +64,8 @@ def cumsum(
     if dtype is None and out is not None:
         dtype = out.dtype
     # Narrow integers wrap to the same sums, whether that is done first or last.
-    result: Tensor = (
-        _op(input, dim, False) if dtype is None else _op(input.to(dtype), dim, False).to(dtype)
-    )
+    x = input if dtype is None else input.to(dtype)
+    result: Tensor = call(_op, x.requires_grad, x, dim, False)
+    if dtype is not None:
+        result = result.to(dtype)
     return result if out is None else into(out, result)

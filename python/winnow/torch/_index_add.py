@@ -7,7 +7,7 @@ from torch import Tensor
 from .._builder import GraphBuilder
 from .._errors import InvalidArgument
 from .._onnx_model import OnnxModel
-from ._library import axis_of, define, into
+from ._library import axis_of, call, define, empty_like, into
 from ._sessions import OPSET, cached_session, not_negative, tensor_input
 
 
@@ -33,18 +33,18 @@ def _session(dtype: torch.dtype, index_dtype: torch.dtype, rank: int, axis: int)
 
 def _allocate(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     axis_of(dim, x.ndim)
-    return x.new_empty(x.shape)
+    return empty_like(x)
 
 
 def _kernel(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    shape = x.shape
-    result = sums = x.new_empty(shape)
-    axis = axis_of(dim, len(shape))
-    if not shape:
+    rank = x.ndim
+    result = sums = empty_like(x)
+    axis = axis_of(dim, rank)
+    if rank == 0:
         x, sums, source = x.view(1), result.view(1), source.reshape(-1)
     if index.ndim == 0:
         index = index.view(1)
-    session = _session(x.get_device(), x.dtype, index.dtype, len(shape) or 1, axis)
+    session = _session(x.get_device(), x.dtype, index.dtype, rank or 1, axis)
     session.run((x, index, source), (sums,))
     return result
 
@@ -87,5 +87,6 @@ def index_add(
     """`torch.index_add`. Each element's terms are added in the order of `index`."""
     if alpha != 1:
         source = source * (alpha if source.is_floating_point() else source.new_full((), alpha))
-    result: Tensor = _op(input, dim, index, source)
+    needs_gradient = input.requires_grad or source.requires_grad
+    result: Tensor = call(_op, needs_gradient, input, dim, index, source)
     return result if out is None else into(out, result)

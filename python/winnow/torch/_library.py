@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C import _are_functorch_transforms_active, _AutoDispatchBelowAutograd
+from torch.compiler import is_compiling
 
 from .._errors import InvalidArgument
 
@@ -32,6 +34,20 @@ def define(
             f"winnow::{name}", backward, setup_context=save, lib=_LIBRARY
         )
     return getattr(torch.ops.winnow, name).default
+
+
+def call(op: Any, needs_gradient: bool, *arguments: Any) -> Any:
+    """Calls an op that has a backward. Its autograd kernel would be a third of the time."""
+    # Under vmap, a tensor does not tell whether the one that it wraps needs a gradient.
+    if needs_gradient or is_compiling() or _are_functorch_transforms_active():
+        return op(*arguments)
+    with _AutoDispatchBelowAutograd():
+        return op(*arguments)
+
+
+def empty_like(x: torch.Tensor) -> torch.Tensor:
+    """Dense. It takes half the time of `x.new_empty(x.shape)`."""
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 # For an op whose shape depends on the data. It has to wait, which a CUDA graph cannot.

@@ -15,19 +15,18 @@ from ._sessions import OPSET, cached_session, tensor_input
 @cached_session(waits=True)
 def _session(dtype: torch.dtype, rank: int) -> OnnxModel:
     graph = GraphBuilder(OPSET)
-    found = graph.op("NonZero", tensor_input(graph, "input", dtype, rank))
-    return graph.build(indices=graph.transpose(found))
+    return graph.build(indices=graph.op("NonZero", tensor_input(graph, "input", dtype, rank)))
 
 
 def _kernel(x: Tensor) -> Tensor:
     if x.ndim == 0:
-        return x.new_empty((len(_kernel(x.view(1))), 0), dtype=torch.int64)
+        return x.new_empty((0, len(_kernel(x.view(1)))), dtype=torch.int64).t_()
     indices: Tensor = _session(x.get_device(), x.dtype, x.ndim).run((x,))[0]
-    return indices
+    return indices.t_()  # By columns, as PyTorch's is.
 
 
 def _fake(x: Tensor) -> Tensor:
-    return x.new_empty((unknown_length(), x.ndim), dtype=torch.int64)
+    return x.new_empty((x.ndim, unknown_length()), dtype=torch.int64).t_()
 
 
 _op = define("nonzero(Tensor input) -> Tensor", _kernel, _fake, tags=WAITS)
@@ -43,13 +42,13 @@ def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False)
 
 
 @cached_session(tuning=NEVER_WAIT)
-def _padded_session(dtype: torch.dtype, rank: int) -> OnnxModel:
+def _padded_session(dtype: torch.dtype, rank: int, fill: int) -> OnnxModel:
     graph = GraphBuilder(OPSET)
     x = tensor_input(graph, "input", dtype, rank)
-    size, fill = graph.input("size", np.int64, [1]), graph.input("fill", np.int64, [])
+    size = graph.input("size", np.int64, [1])
 
     # Flat positions take the least scratch. Only those that are kept become coordinates.
-    flat = graph.reshape(x, graph.unsqueeze(graph.size(x), 0), allowzero=1)
+    flat = x if rank == 1 else graph.reshape(x, [-1])
     count, kept = count_and_pad(graph, graph.squeeze(graph.op("NonZero", flat), 0), size)
     coordinates = kept = graph.unsqueeze(kept, 1)
     if rank != 1:
@@ -57,7 +56,9 @@ def _padded_session(dtype: torch.dtype, rank: int) -> OnnxModel:
         is_inner = np.triu(np.ones((rank, rank), bool), 1)
         strides = graph.reduce_prod(graph.where(is_inner, lengths, 1), [1], keepdims=0)
         coordinates = kept / strides % lengths
-    return graph.build(indices=graph.where(kept < 0, fill, coordinates), count=count)
+    if rank != 1 or fill != -1:
+        coordinates = graph.where(kept < 0, fill, coordinates)
+    return graph.build(indices=coordinates, count=count)
 
 
 def _allocate_padded(x: Tensor, size: int, fill_value: int) -> tuple[Tensor, Tensor]:
@@ -69,7 +70,7 @@ def _padded_kernel(x: Tensor, size: int, fill_value: int) -> tuple[Tensor, ...]:
     outputs = allocate_padded(x, size, rank)
     if rank == 0:
         return outputs[0], _padded_kernel(x.view(1), 0, fill_value)[1]
-    return _padded_session(x.get_device(), x.dtype, rank).run((x, size, fill_value), outputs)
+    return _padded_session(x.get_device(), x.dtype, rank, fill_value).run((x, size), outputs)
 
 
 _padded_op = define(

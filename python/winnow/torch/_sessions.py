@@ -17,23 +17,23 @@ from .._session import InferenceSession
 OPSET = 24
 CPU = -1  # What Tensor.get_device() gives there.
 
-# By ONNX's numbers. The most common come first, since the list is searched in order.
+# By ONNX's numbers.
 DTYPES = {
     1: torch.float32,
-    7: torch.int64,
-    10: torch.float16,
-    16: torch.bfloat16,
-    6: torch.int32,
-    9: torch.bool,
-    11: torch.float64,
     2: torch.uint8,
     3: torch.int8,
-    5: torch.int16,
     4: torch.uint16,
+    5: torch.int16,
+    6: torch.int32,
+    7: torch.int64,
+    9: torch.bool,
+    10: torch.float16,
+    11: torch.float64,
     12: torch.uint32,
     13: torch.uint64,
     14: torch.complex64,
     15: torch.complex128,
+    16: torch.bfloat16,
     17: torch.float8_e4m3fn,
     18: torch.float8_e4m3fnuz,
     19: torch.float8_e5m2,
@@ -42,8 +42,10 @@ DTYPES = {
 _ELEMENTS = {dtype: element for element, dtype in DTYPES.items()}
 
 
-def _empty(shape: list[int], dtype: torch.dtype, gpu: int) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device=_device(gpu))
+def _empty(shape: list[int], element: int, gpu: int) -> torch.Tensor:
+    if element not in DTYPES:
+        raise InvalidArgument(f"PyTorch has no element type for ONNX's number {element}")
+    return torch.empty(shape, dtype=DTYPES[element], device=_device(gpu))
 
 
 @functools.cache
@@ -55,7 +57,7 @@ def _device(gpu: int) -> torch.device:
 def _framework() -> _native.Framework:
     # torch.cuda.current_stream() costs more than all the rest of a call. A CPU build lacks this.
     current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", int)
-    return _native.Framework(list(_ELEMENTS.items()), _empty, current_stream)
+    return _native.Framework(torch.Tensor.__dlpack_c_exchange_api__, _empty, current_stream)
 
 
 @functools.cache

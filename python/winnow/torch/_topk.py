@@ -7,7 +7,7 @@ from torch import Tensor
 from .._builder import GraphBuilder
 from .._errors import InvalidArgument
 from .._onnx_model import OnnxModel
-from ._library import axis_of, define, into
+from ._library import axis_of, call, define, into
 from ._sessions import OPSET, cached_session, tensor_input
 
 
@@ -65,7 +65,7 @@ def topk(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.topk:
     """`torch.topk`. The result is always sorted, and of equal values the first comes first."""
-    result = _op(input, k, dim, largest)
+    result = call(_op, input.requires_grad, input, k, dim, largest)
     if out is not None:
         result = into(out[0], result[0]), into(out[1], result[1])
     return torch.return_types.topk(result)
