@@ -36,6 +36,7 @@ HOLLOW(cudaStreamIsCapturing, (cudaStream_t stream, cudaStreamCaptureStatus* sta
        *status = cudaStreamCaptureStatusNone)
 HOLLOW(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), (event, stream))
 HOLLOW(cudaEventQuery, (cudaEvent_t event), (event))
+HOLLOW(cudaEventSynchronize, (cudaEvent_t event), (event))
 HOLLOW(cudaGraphLaunch, (cudaGraphExec_t graph, cudaStream_t stream), (graph, stream))
 HOLLOW(cudaGraphExecKernelNodeSetParams,
        (cudaGraphExec_t graph, cudaGraphNode_t node, const cudaKernelNodeParams* parameters),

@@ -3,7 +3,9 @@
 import argparse
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tritonclient.http as triton
@@ -28,13 +30,18 @@ def top_labels() -> bytes:
 
 def measure(address: str, name: str, clients: int, requests: int) -> list[str]:
     x = np.random.default_rng(0).permutation(COLUMNS)[None].astype(np.float32) / COLUMNS
-    inputs = tensors({"x": x})
-    with triton.InferenceServerClient(address, concurrency=clients) as client:
+
+    # Each has a thread, since the client's async_infer sleeps for 10 ms after each request.
+    def ask(_: int) -> Any:
+        inputs = tensors({"x": x})
+        with triton.InferenceServerClient(address) as own:
+            answers = [own.infer(name, inputs) for _ in range(requests // clients)]
+        return answers[-1].as_numpy("labels")
+
+    with triton.InferenceServerClient(address) as client, ThreadPoolExecutor(clients) as threads:
         client.load_model(name)
         start = time.perf_counter()
-        for _ in range(requests // clients):
-            answers = [client.async_infer(name, inputs) for _ in range(clients)]
-            labels = [answer.get_result().as_numpy("labels") for answer in answers]
+        labels = list(threads.map(ask, range(clients)))
         seconds = time.perf_counter() - start
         (stats,) = client.get_inference_statistics(name)["model_stats"]
     np.testing.assert_array_equal(np.concatenate(labels), np.argsort(-x)[[0] * clients, :K])

@@ -284,4 +284,4 @@ def test_the_benchmark_runs(backends):
     options = [f"--backends={backends}", "--requests=64"]
     result = execute(sys.executable, ROOT / "benchmarks/triton_serving.py", *options)
     assert result.returncode == 0, result.stderr
-    assert "| Alone | 1.0 |" in result.stdout
+    assert "| Alone | 1.0 |" in result.stdout and "| Joined | " in result.stdout

@@ -148,8 +148,10 @@ def test_the_wheel(tmp_path):
     prebuilt = ["-Cwheel.cmake=false", "-Cwheel.platlib=true", f"-Cwheel.packages={stage}/winnow"]
     run(*pip, "wheel", ROOT, *offline, "--no-build-isolation", *prebuilt, "-w", tmp_path)
     shutil.rmtree(stage)
+    (wheel,) = tmp_path.glob("winnow_onnx-*.whl")
+    assert ("-cp312-abi3-" if sys.version_info >= (3, 12) else "-cp311-cp311-") in wheel.name
     run(sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", venv)
-    run(venv / "bin/python", "-m", "pip", "install", *offline, *tmp_path.glob("winnow_onnx-*.whl"))
+    run(venv / "bin/python", "-m", "pip", "install", *offline, wheel)
     check_python(venv, tmp_path)
 
     with_gpu = [ROOT / "tests/support/with_gpu.sh", BIN] if HAS_CUDA else []

@@ -1,6 +1,7 @@
 """The ops as PyTorch's machinery sees them: opcheck, gradients, torch.compile, and modules."""
 
 import copy
+import runpy
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import torch
 import winnow
 import winnow.torch as wt
 from documented import snippets, write_tail
-from programs import parse_model
+from programs import ROOT, parse_model
 from torch.testing import assert_close
 
 OPS = torch.ops.winnow
@@ -154,3 +155,11 @@ def test_the_guides_snippets_run(tmp_path, monkeypatch):
     exec("\n".join(snippets("pytorch.md", "python")), names)
     assert names["kept"].tolist() == [1, 2]
     assert_close(names["survivors"], BOXES[1:])
+
+
+@pytest.mark.parametrize("name", ["torch_calls", "torch_ops"])
+def test_the_benchmarks_run(name, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(sys, "argv", ["", "--rounds=1"])
+    runpy.run_module(name, run_name="__main__")
+    assert "| `batched_nms` |" in capsys.readouterr().out

@@ -227,6 +227,7 @@ X, INDEX = torch.ones(3, 4), torch.tensor([0, 1, 2])
         (lambda: wt.index_add(X, 0, INDEX.float(), X), "int32 or int64"),
         (lambda: wt.index_add(X, 0, INDEX, X.double()), "'source' must be float"),
         (lambda: wt.index_add(X, 0, INDEX[:2], X), r"\[3, 4\]"),
+        (lambda: wt.index_add(X, 1, INDEX, X), r"source \[3, 4\] is not 3 slices"),
         (lambda: wt.index_add(X, 0, INDEX[None], X), "'index'"),
         (lambda: wt.nms(X, X[0], 0.5), r"\[n, 4\] and \[n\]"),
         (lambda: wt.nms(X, X[:, 0], -0.1), "iou_threshold"),

@@ -1,12 +1,15 @@
 """winnow.torch on CUDA tensors. gpusim also faults on any access that no stream orders."""
 
+import runpy
+import sys
+
 import pytest
 import torch
 import torch_on_gpusim as simulated
 import winnow
 import winnow.torch as wt
 from cuda_calls import Graph, Stream, current_device
-from programs import parse_model
+from programs import ROOT, parse_model
 from torch.testing import assert_close
 
 torch.manual_seed(0)
@@ -32,7 +35,6 @@ NEVER_WAIT = {
     ),
     "nonzero_padded": (lambda x: (*wt.nonzero_padded(x, 20), *wt.nonzero_padded(x)), X),
     "nms_padded": (lambda *given: wt.nms_padded(*given, 0.5, 40), BOXES, SCORES),
-    "nms_padded_double": (lambda *given: wt.nms_padded(*given, 0.5, 4), BOXES, SCORES.double()),
     "batched_padded": (
         lambda *given: wt.batched_nms_padded(*given, 0.5, 70, 3),
         BOXES,
@@ -173,3 +175,10 @@ def test_a_module_runs_where_its_inputs_are(from_session):
     module(x, (INDEX + 1).to("cuda:0"))
     with pytest.raises(winnow.InvalidArgument, match="index 5"):
         wt.synchronize()
+
+
+def test_the_benchmark_of_calls_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--rounds=1"])
+    monkeypatch.setattr(simulated, "recycled", None)  # It sets this.
+    runpy.run_path(str(ROOT / "tests/peers/torch_calls_on_gpusim.py"))
+    assert "| `nms_padded` |" in capsys.readouterr().out

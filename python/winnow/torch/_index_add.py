@@ -44,6 +44,12 @@ def _kernel(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
         x, sums, source = x.view(1), result.view(1), source.reshape(-1)
     if index.ndim == 0:
         index = index.view(1)
+    # ScatterND checks this too, but would name the shapes with their axes moved.
+    if axis > 0 and source.shape != (*x.shape[:axis], index.numel(), *x.shape[axis + 1 :]):
+        raise InvalidArgument(
+            f"source {list(source.shape)} is not {index.numel()} slices "
+            f"of input {list(x.shape)} along dim {dim}"
+        )
     session = _session(x.get_device(), x.dtype, index.dtype, rank or 1, axis)
     session.run((x, index, source), (sums,))
     return result

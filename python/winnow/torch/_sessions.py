@@ -53,11 +53,9 @@ def _device(gpu: int) -> torch.device:
     return torch.device("cpu" if gpu == CPU else f"cuda:{gpu}")
 
 
-@functools.cache
-def _framework() -> _native.Framework:
-    # torch.cuda.current_stream() costs more than all the rest of a call. A CPU build lacks this.
-    current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", int)
-    return _native.Framework(torch.Tensor.__dlpack_c_exchange_api__, _empty, current_stream)
+# torch.cuda.current_stream() costs more than all the rest of a call. A CPU build lacks this.
+_current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", int)
+_framework = _native.Framework(torch.Tensor.__dlpack_c_exchange_api__, _empty, _current_stream)
 
 
 @functools.cache
@@ -71,7 +69,7 @@ _live: weakref.WeakSet[_native.TensorSession] = weakref.WeakSet()
 
 def bind(session: InferenceSession, *, can_fail: bool, strict: bool) -> _native.TensorSession:
     """The session, as one that takes tensors."""
-    bound = _native.TensorSession(_framework(), session._session, can_fail, strict)
+    bound = _native.TensorSession(_framework, session._session, can_fail, strict)
     _live.add(bound)
     return bound
 
@@ -123,7 +121,7 @@ def not_negative(indices: Expr) -> Expr:
 
 def synchronize() -> None:
     """Waits for the calls that can still fail on the GPU, and raises the first error among them."""
-    _framework().check_runs()
+    _framework.check_runs()
     for session in list(_live):
         session.check_graphs()
 
