@@ -75,7 +75,9 @@ void Formula::run(CpuCall& call, const Term& result) const {
       if (is_final && can_hold_result(call, terms[k], tensor, plan)) dead = &tensor;
     }
     Extents extents = to_extents(plan.shape);
+    const bool is_output = result.source == Term::Source::kStep && result.index == s;
     results[s] = dead != nullptr ? dead->view(std::move(extents))
+                 : is_output     ? call.output(0, plan.type, std::move(extents))
                                  : call.allocate(plan.type, std::move(extents));
     const std::span<const void* const> operands(addresses, terms.size());
     if (plan.op == ScalarOp::kCast && !is_scalar_type(terms[0].type)) {

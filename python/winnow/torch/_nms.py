@@ -119,7 +119,8 @@ def _count_boxes(boxes: Tensor, scores: Tensor, idxs: Tensor | None = None) -> i
         )
     if idxs is not None and idxs.shape != shape:
         raise InvalidArgument(f"idxs {list(idxs.shape)} is not one for each of {shape[0]} boxes")
-    return shape[0]
+    count: int = shape[0]
+    return count
 
 
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:

@@ -17,7 +17,7 @@ class Padded(NamedTuple):
     """`indices[:count]` is the result, and the rest is filled. `count` is a scalar tensor."""
 
     indices: Tensor
-    count: Tensor  # type: ignore[assignment]
+    count: Tensor  # type: ignore[assignment, unused-ignore]
 
 
 def count_and_pad(graph: GraphBuilder, found: Expr, size: Expr) -> tuple[Expr, Expr]:
