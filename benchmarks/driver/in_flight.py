@@ -1,10 +1,11 @@
-"""How many bytes of global loads a thread can have outstanding, by its kernel's SASS."""
+"""How many bytes of its inputs a thread can have in flight, by its kernel's SASS."""
 
 import re
 
 _WIDTHS = {"128": 16, "64": 8, "U16": 2, "S16": 2, "U8": 1, "S8": 1}
 _LINE = re.compile(
-    r"^(?P<label>\.L_\w+):|/\*\w+\*/\s+(?P<guard>@!?U?P\w+ )?(?P<opcode>[\w.]+)(?P<operands>[^;]*);",
+    r"^(?P<label>\.L_\w+):"
+    r"|/\*\w+\*/\s+(?P<guard>@!?U?P\w+ )?(?P<opcode>[\w.]+)(?P<operands>[^;]*);",
     re.MULTILINE,
 )
 
@@ -23,7 +24,8 @@ def bytes_in_flight(sass: str) -> int:
     """The most on a path that takes no backward branch.
 
     A warp stalls at the first instruction that names a register which a load has yet to fill. That
-    load, and those before it, are then taken to have arrived.
+    load, and those before it, are then taken to have arrived. Only loads by the read-only path
+    count, which leaves out sizes and tables that a kernel reads once.
     """
     most = 0
     pending: list[Load] = []
@@ -36,7 +38,7 @@ def bytes_in_flight(sass: str) -> int:
         named = [int(number) for number in re.findall(r"\bR(\d+)", line["operands"])]
         awaited = [at for at, (filled, _) in enumerate(pending) if any(r in filled for r in named)]
         pending = pending[max(awaited, default=-1) + 1 :]
-        if re.match(r"LDG?\.E", opcode) and named:
+        if opcode.startswith("LDG") and opcode.endswith(".CONSTANT"):
             size = access_bytes(opcode)
             pending = [*pending, (range(named[0], named[0] + max(size // 4, 1)), size)]
             most = max(most, _total(pending))

@@ -152,15 +152,16 @@ struct RowLocator {
                               Index (&rows)[N]) const {
 #pragma unroll 1
     for (int axis = 0; axis < depth; ++axis) {
-      int64_t values[N];
+      // The type is chosen once, or each load would wait for its twin of the other width.
+      int64_t values[N] = {};
+      const auto load_all = [&](const auto* typed) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const Index at = tuple_numbers[i] * depth + axis;
-        values[i] = 0;
-        if (rows[i] == kNowhere<Index>) continue;
-        values[i] = indices_are_32_bit ? __ldg(static_cast<const int32_t*>(indices) + at)
-                                       : __ldg(static_cast<const int64_t*>(indices) + at);
-      }
+        for (int i = 0; i < N; ++i)
+          if (rows[i] != kNowhere<Index>)
+            values[i] = __ldg(typed + (tuple_numbers[i] * depth + axis));
+      };
+      indices_are_32_bit ? load_all(static_cast<const int32_t*>(indices))
+                         : load_all(static_cast<const int64_t*>(indices));
       const IndexedAxis along = indexed_axis(run, axis);
 #pragma unroll
       for (int i = 0; i < N; ++i)

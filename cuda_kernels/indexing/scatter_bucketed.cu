@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(kBucketThreads, sizeof(Index) == 8 ? 1 : 2)
 
 __global__ void __launch_bounds__(kBucketThreads)
     reduce_buckets(Run run, Partition partition, Dim row_bytes, Combiner combiner,
-                   const uint64_t* words, const uint16_t* starts, const uint8_t* updates,
-                   uint8_t* output) {
+                   const uint64_t* words, const uint16_t* starts,
+                   const uint8_t* __restrict__ updates, uint8_t* output) {
   __shared__ uint64_t sorted[kTileWords];
   const uint64_t bytes = run.size(row_bytes);
   partition.for_each_batch(run, words, starts, [&](const TileWords& batch, uint32_t count) {

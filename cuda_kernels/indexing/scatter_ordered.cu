@@ -31,9 +31,7 @@ __device__ void copy_strip(const uint8_t* data, uint64_t first_row, uint64_t row
   const Unit* from = reinterpret_cast<const Unit*>(data) + first_row * pitch;
   Unit* to = reinterpret_cast<Unit*>(share.output) + first_row * pitch;
   const auto copy = [&](uint64_t first, uint64_t units) {
-#pragma unroll 4
-    for (uint64_t at = first + threadIdx.x; at < first + units; at += kOwnerThreads)
-      to[at] = __ldg(from + at);
+    copy_units(from, to, first + threadIdx.x, first + units, kOwnerThreads);
   };
   if (columns == pitch) return copy(0, rows * pitch);
   for (uint64_t row = 0; row < rows; ++row) copy(row * pitch, columns);
@@ -43,7 +41,7 @@ __device__ void copy_strip(const uint8_t* data, uint64_t first_row, uint64_t row
 // so blocks never meet. With data to copy it owns a range of rows, and otherwise a hashed set.
 __global__ void __launch_bounds__(kOwnerThreads)
     reduce_owned_rows(Run run, RowLocator<uint64_t> locator, Ownership ownership, Combiner combiner,
-                      const uint8_t* data, const void* indices, const uint8_t* updates,
+                      const uint8_t* data, const void* indices, const uint8_t* __restrict__ updates,
                       uint8_t* output) {
   __shared__ uint64_t words[kOwnedCapacity];
   __shared__ uint32_t collected;  // Any thread takes a place in `words` by adding to it.
@@ -126,7 +124,7 @@ constexpr int kReduceBlocksPerMultiprocessor = 2;
 
 __global__ void __launch_bounds__(kThreads, kReduceBlocksPerMultiprocessor)
     reduce_sorted(Run run, Dim count, Dim row_bytes, uint64_t bad_row, Combiner combiner,
-                  const uint64_t* rows, const uint32_t* items, const uint8_t* updates,
+                  const uint64_t* rows, const uint32_t* items, const uint8_t* __restrict__ updates,
                   uint8_t* output) {
   const uint64_t bytes = run.size(row_bytes);
   reduce_segments(

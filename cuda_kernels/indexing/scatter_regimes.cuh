@@ -42,6 +42,23 @@ inline void copy_data_first(const IndexPlan& plan, ScatterBuffers& buffers, Reco
   buffers.data = buffers.output;
 }
 
+// Copies the units `first`, `first + step` and so on below `end`, several in flight at once.
+template <typename Unit>
+__device__ void copy_units(const Unit* from, Unit* to, uint64_t first, uint64_t end,
+                           uint64_t step) {
+  constexpr int kBatch = 4;
+#pragma unroll 1
+  for (; first < end; first += kBatch * step) {
+    Unit values[kBatch] = {};
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      if (first + i * step < end) values[i] = __ldg(from + first + i * step);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      if (first + i * step < end) to[first + i * step] = values[i];
+  }
+}
+
 // The copy of the data, made on the side by a launch that only prepares for the updates.
 struct SideCopy {
   Dim bytes = 0;
@@ -57,9 +74,8 @@ struct SideCopy {
 
   __device__ void across_grid(Run run, const void* from, void* to) const {
     const uint64_t size = run.size(bytes), thread = thread_in_grid<uint64_t>();
-#pragma unroll 4
-    for (uint64_t at = thread; at < size / kVectorBytes; at += threads_in_grid<uint64_t>())
-      static_cast<uint4*>(to)[at] = __ldg(static_cast<const uint4*>(from) + at);
+    copy_units(static_cast<const uint4*>(from), static_cast<uint4*>(to), thread,
+               size / kVectorBytes, threads_in_grid<uint64_t>());
     const uint64_t tail = size / kVectorBytes * kVectorBytes + thread;
     if (tail < size) static_cast<uint8_t*>(to)[tail] = static_cast<const uint8_t*>(from)[tail];
   }

@@ -87,6 +87,7 @@ def test_streaming_kernels_keep_32_kilobytes_in_flight():
         ("LDG.E.64 R4, [R2.64]; LDG.E R8, [R4.64]", 8),
         ("LDG.E R4, [R2.64]; LDG.E R5, [R2.64]; MOV R0, R4; LDG.E.64 R8, [R2.64]", 12),
         ("@P0 LDG.E.64 R4, [R2.64]; @!P0 LDG.E R4, [R2.64]; LDS.128 R8, [R1]", 8),
+        ("PLAIN R8, [R2.64]; LDG.E R4, [R2.64]", 4),
         # The two arms of a branch do not add up, but each adds to what came before.
         (
             "LDG.E R4, [R2.64]; @P0 BRA `(.L_a); LDG.E R5, [R2.64]; BRA `(.L_b);"
@@ -96,6 +97,7 @@ def test_streaming_kernels_keep_32_kilobytes_in_flight():
     ],
 )
 def test_loads_are_in_flight_until_their_first_use(code, expected):
-    lines = [line.strip() for line in code.split(";")]
+    read_only = re.sub(r"(LDG\S*) ", r"\1.CONSTANT ", code).replace("PLAIN", "LDG.E.128")
+    lines = [line.strip() for line in read_only.split(";")]
     sass = "\n".join(line if line.endswith(":") else f"  /*0000*/  {line} ;" for line in lines)
     assert bytes_in_flight(sass) == expected
