@@ -11,7 +11,7 @@ namespace {
 using Updates = PackedUpdates</*kItemBits=*/32>;
 
 template <typename Index>
-__global__ void __launch_bounds__(kBucketThreads, sizeof(Index) == 8 ? 1 : 2)
+__global__ void __launch_bounds__(kBucketThreads, 1)
     partition_rows(Run run, RowLocator<Index> locator, Partition partition, SideCopy copy,
                    const void* data, const void* indices, void* output, uint64_t* words,
                    uint16_t* starts) {
