@@ -40,18 +40,25 @@ def _plain_name(signature: str) -> str:
     return re.split(r"[<(]", unqualified)[0]
 
 
+def _planned_kernels(spec: str) -> set[str]:
+    """A plan is for outputs on the host. These stay on the device, so nothing packs them."""
+    never_packed = f"tune.max_packed_download_bytes={1 << 62}"
+    return set(native.Workload(f"{spec} {never_packed}", blank=True).kernels())
+
+
 def count(listing: Listing, folder: Path) -> list[Counts]:
     """For a process that runs under `gpusim --kernels folder`."""
     specs = {"": listing.simulated, AS_AT_FULL_SIZE: listing.full_size_regime}
-    full_size = set(native.Workload(listing.gpu, blank=True).kernels())
+    full_size = _planned_kernels(listing.gpu)
     return [
-        _count(listing.name + suffix, native.Workload(spec), full_size, folder)
+        _count(listing.name + suffix, spec, full_size, folder)
         for suffix, spec in specs.items()
         if spec
     ]
 
 
-def _count(name: str, workload: native.Workload, full_size: set[str], folder: Path) -> Counts:
+def _count(name: str, spec: str, full_size: set[str], folder: Path) -> Counts:
+    workload = native.Workload(spec)
     runner = native.Runner(workload, "cuda")
     runner.check()
     log = folder / "launches.tsv"
@@ -64,7 +71,7 @@ def _count(name: str, workload: native.Workload, full_size: set[str], folder: Pa
         Launch(folder / file, entry, int(threads), int(shared), _plain_name(signature))
         for file, entry, _, threads, shared, signature in lines
     ]
-    same = full_size == set(workload.kernels())
+    same = full_size == _planned_kernels(spec)
     return Counts(name, workload.compulsory_bytes(True), counters, launches, same)
 
 

@@ -13,7 +13,7 @@ class Listing:
     gpu: str
     cpu: str
     simulated: str
-    full_size_regime: str | None  # Where `simulated` does not launch the kernels of `gpu`.
+    full_size_regime: str | None  # Where `simulated` does not work as `gpu` does.
 
 
 def read_columns(file: str) -> list[list[str]]:

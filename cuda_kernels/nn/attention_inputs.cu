@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kThreads)
 
 // A thread for each pair of a head, and for each element that is only copied.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     rotate_pairs(Run run, RotaryPlan plan, const T* __restrict__ x,
                  const int64_t* __restrict__ positions, const T* __restrict__ cos,
                  const T* __restrict__ sin, T* __restrict__ y) {

@@ -104,8 +104,9 @@ __device__ void add_word(const uint32_t (&codes)[kLaneColumns], const BlockParam
   }
 }
 
+// Several rows of 2-bit codes need the registers of a whole multiprocessor. 0 leaves it to ptxas.
 template <int kBits, int kRows>
-__global__ void __launch_bounds__(kPanelThreads)
+__global__ void __launch_bounds__(kPanelThreads, kBits == 2 && kRows > 1 ? 1 : 0)
     multiply_few_rows(Run run, Job job, PanelWarps warps, const void* __restrict__ a,
                       const uint32_t* __restrict__ codes, const void* __restrict__ scales,
                       const void* __restrict__ zeros, const void* __restrict__ bias,

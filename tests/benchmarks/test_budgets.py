@@ -17,8 +17,16 @@ pytestmark = pytest.mark.skipif(not HAS_CUDA, reason="the build has no CUDA")
 SECTOR_BYTES = 32
 ROUNDING_AND_COMPILERS = 1.03
 STREAMING_WORKLOADS = "(?!scatter|topk|nms|tail)"
-STREAMING_KERNELS = "`(copy|cumsum|gather|map|reduce_rows|sum_buckets|partition)"
+STREAMING_KERNELS = "`(claim|copy|cumsum|gather|list|map|partition|reduce|sum|write_winners)"
 BUDGETS = recorded.read("gpu-counts")
+
+# The most sectors and launches, whatever is recorded.
+CEILINGS = {
+    STREAMING_WORKLOADS: (1.25, 1),
+    "scatter_add_degrees": (6, 3),
+    "nms_export_30000": (6, 4),
+    "topk_proposals_k5000": (2.7, 3),
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +52,12 @@ def test_every_workload_has_a_budget(counts):
 
 def test_the_kernels_of_every_full_size_are_counted(counts):
     """Where this fails, benchmarks/regimes.txt needs a line."""
-    workloads = {name.removesuffix(AS_AT_FULL_SIZE) for name in counts}
-    counted = [
-        name.removesuffix(AS_AT_FULL_SIZE) for name, each in counts.items() if each["same_kernels"]
+    uncounted = [
+        name
+        for name in counts
+        if not counts.get(name + AS_AT_FULL_SIZE, counts[name])["same_kernels"]
     ]
-    assert sorted(counted) == sorted(workloads)
+    assert uncounted == []
 
 
 @pytest.mark.parametrize("name", BUDGETS)
@@ -58,8 +67,10 @@ def test_a_warm_run_keeps_to_its_budget(counts, name):
     assert 0 < found["launches"] <= int(budget["Launches"])
     sectors = found["sectors"] * SECTOR_BYTES / found["compulsory_bytes"]
     assert sectors <= float(budget["Sectors"]) * ROUNDING_AND_COMPILERS
+    for pattern, (most_sectors, most_launches) in CEILINGS.items():
+        if re.match(pattern, name):
+            assert sectors <= most_sectors and found["launches"] <= most_launches
     if re.match(STREAMING_WORKLOADS, name):
-        assert sectors <= 1.25 and found["launches"] == 1
         assert found["instructions"] * 1024 / found["compulsory_bytes"] <= 130
 
 
