@@ -24,6 +24,9 @@ target_include_directories(winnow_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(winnow_python PRIVATE winnow Python::NumPy dlpack::dlpack fmt::fmt
   $<$<BOOL:${WINNOW_HAS_CUDA}>:CUDA::cudart>)
 winnow_precompile(winnow_python nanobind/nanobind.h fmt/format.h winnow/session.h)
+# nanobind optimises for size, but these two are the whole of a call of winnow.torch.
+set_source_files_properties(bindings/framework.cc bindings/tensor_session.cc PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ON)
 
 # The GPU bundle's extension may be for another Python than the build's. nanobind's CMake serves
 # just one, so that extension compiles nanobind as a source of its own.

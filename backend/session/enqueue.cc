@@ -201,9 +201,10 @@ std::vector<CudaTensor> PendingRun::wait() const {
     const int64_t* counts = context.queue->wait();
     if (!context.is_captured) released.swap(context.owners);
     std::vector<CudaTensor> tensors;
+    tensors.reserve(state_->outputs.size());
     for (const DeviceResult& result : *state_->last_step->deliveries) {
-      tensors.push_back(state_->outputs[tensors.size()].tensor);
-      tensors.back().extents = evaluate(result.shape, counts);
+      const CudaTensor& bound = state_->outputs[tensors.size()].tensor;
+      tensors.push_back({bound.type, evaluate(result.shape, counts), bound.data, bound.owner});
     }
     return tensors;
   });

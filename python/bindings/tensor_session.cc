@@ -24,6 +24,7 @@ class Arguments {
       throw InvalidArgument(
           fmt::format("the model has {} inputs, but {} are given", ports.size(), inputs.size()));
     feeds.reserve(inputs.size());
+    numbers_.reserve(inputs.size());
     for (const nb::handle input : inputs) add(framework, session, input, ports[feeds.size()]);
   }
 
@@ -55,18 +56,25 @@ class Arguments {
   }
 
   // One element, in the rank that the port declares.
-  static Tensor number(nb::handle input, const PortInfo& port) {
+  Tensor number(nb::handle input, const PortInfo& port) {
     Extents extents(port.type.shape ? port.type.shape->size() : 0, 1);
-    const bool is_real = PyFloat_CheckExact(input.ptr()) || port.type.element == DType::kFloat32;
-    Tensor tensor(is_real ? DType::kFloat32 : DType::kInt64, std::move(extents));
-    if (is_real) {
-      tensor.mutable_values<float>()[0] = static_cast<float>(nb::cast<double>(input));
-    } else if (!nb::try_cast(input, tensor.mutable_values<std::int64_t>()[0])) {
-      throw InvalidArgument(fmt::format("input '{}' does not fit 64 bits", port.name));
+    Number& number = numbers_.emplace_back();
+    if (PyFloat_CheckExact(input.ptr()) || port.type.element == DType::kFloat32) {
+      number.real = static_cast<float>(nb::cast<double>(input));
+      return {DType::kFloat32, std::move(extents), &number.real};
     }
-    return tensor;
+    if (!nb::try_cast(input, number.whole))
+      throw InvalidArgument(fmt::format("input '{}' does not fit 64 bits", port.name));
+    return {DType::kInt64, std::move(extents), &number.whole};
   }
 
+  struct Number {
+    std::int64_t whole;
+    float real;
+  };
+
+  // Aligned memory of their own would cost a tenth of a call. It has room for all, so none moves.
+  std::vector<Number> numbers_;
   std::vector<nb::object> copies_;
 };
 

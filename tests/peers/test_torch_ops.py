@@ -230,6 +230,8 @@ X, INDEX = torch.ones(3, 4), torch.tensor([0, 1, 2])
         (lambda: wt.index_add(X, 1, INDEX, X), r"source \[3, 4\] is not 3 slices"),
         (lambda: wt.index_add(X, 0, INDEX[None], X), "'index'"),
         (lambda: wt.nms(X, X[0], 0.5), r"\[n, 4\] and \[n\]"),
+        (lambda: wt.nms(X.T, X[:, 0], 0.5), "'boxes'"),
+        (lambda: wt.nms(X, X[:, :1], 0.5), "'scores'"),
         (lambda: wt.nms(X, X[:, 0], -0.1), "iou_threshold"),
         (lambda: wt.batched_nms(X, X[:, 0], INDEX[:2], 0.5), "idxs"),
         (lambda: wt.batched_nms_padded(X, X[:, 0], INDEX, 0.5, 3, 2), "index 2"),

@@ -112,14 +112,14 @@ def _batched_padded_session(
 
 
 def _count_boxes(boxes: Tensor, scores: Tensor, idxs: Tensor | None = None) -> int:
-    shape = scores.shape
-    if boxes.shape != (*shape, 4) or len(shape) != 1:
+    """The session checks the ranks."""
+    count: int = scores.numel()
+    if boxes.numel() != 4 * count:
         raise InvalidArgument(
-            f"boxes {list(boxes.shape)} and scores {list(shape)} are not [n, 4] and [n]"
+            f"boxes {list(boxes.shape)} and scores {list(scores.shape)} are not [n, 4] and [n]"
         )
-    if idxs is not None and idxs.shape != shape:
-        raise InvalidArgument(f"idxs {list(idxs.shape)} is not one for each of {shape[0]} boxes")
-    count: int = shape[0]
+    if idxs is not None and idxs.numel() != count:
+        raise InvalidArgument(f"idxs {list(idxs.shape)} is not one for each of {count} boxes")
     return count
 
 
