@@ -3,7 +3,7 @@
 
 #include "core/dim.h"
 #include "core/fault.h"
-#include "cuda_kernels/primitives/try_lock.cuh"
+#include "cuda_kernels/primitives/spin_lock.cuh"
 
 namespace winnow {
 
@@ -33,7 +33,7 @@ struct RunReport {
 // In device memory, for the life of a queue. Nothing clears it between runs but a fault.
 struct RunState {
   unsigned long long fault_rank;  // Raised by every thread that fails.
-  TryLock fault_lock;
+  SpinLock fault_lock;
   RunReport* report;           // Set by the host.
   int64_t counts[kMaxCounts];  // Each is set, in every run, before a later launch reads it.
 };
@@ -52,11 +52,12 @@ inline __device__ __noinline__ void record_fault(RunState* state, unsigned long 
   if (atomicMax(&state->fault_rank, rank) >= rank) return;
   // The details take several words, so a thread that has since been outranked must not write.
   const auto is_first = [&] { return load_relaxed(&state->fault_rank) == rank; };
-  const auto write = [&] {
+  while (is_first()) {
+    if (!state->fault_lock.try_lock()) continue;
     if (is_first())
       store_for_host(&state->report->fault, {rank, static_cast<int64_t>(kind), value, bound});
-  };
-  for (bool done = false; !done && is_first();) done = state->fault_lock.try_run(write);
+    return state->fault_lock.unlock();
+  }
 }
 #endif
 

@@ -36,8 +36,7 @@ __global__ void __launch_bounds__(kTwisterThreads)
   __shared__ uint32_t ring[kRing];
 
   // Take the state. A run on another stream may hold it, for as long as its own block works.
-  if (threadIdx.x == 0)
-    while (exchange_acquire(&state->is_locked, 1) != 0) __nanosleep(256);
+  if (threadIdx.x == 0) state->lock.lock();
   __syncthreads();
   for (int i = threadIdx.x; i < kTwisterWords; i += kTwisterThreads)
     ring[i] = load_relaxed(state->words + i);
@@ -59,7 +58,7 @@ __global__ void __launch_bounds__(kTwisterThreads)
   for (int i = threadIdx.x; i < kTwisterWords; i += kTwisterThreads)
     store_relaxed(state->words + i, ring[(count + i) % kRing]);
   __syncthreads();
-  if (threadIdx.x == 0) store_release(&state->is_locked, 0);
+  if (threadIdx.x == 0) state->lock.unlock();
 }
 
 // Philox4x32-10 (Salmon and others, "Parallel Random Numbers: As Easy as 1, 2, 3", 2011).

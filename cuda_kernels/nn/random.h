@@ -17,7 +17,7 @@ struct GeneratorState {
   unsigned long long sequences;
 
   // With one: the Mersenne Twister's latest words, which one block at a time may use.
-  uint64_t is_locked;
+  SpinLock lock;
   uint32_t words[kTwisterWords];
 };
 

@@ -35,7 +35,7 @@ class ArrivalCounter {
 
  private:
   __device__ bool arrive(uint32_t blocks) {
-    return blocks == 1 || increment_acquire_release(&arrived_, blocks - 1) == blocks - 1;
+    return blocks == 1 || count_up_to(blocks, &arrived_, cuda::memory_order_acq_rel) == blocks - 1;
   }
 
   uint32_t arrived_;

@@ -45,12 +45,12 @@ class Flag {
   // With these two, the reader also sees all that the poster wrote before.
 
   __device__ void release(uint64_t value, uint32_t stage = 1) {
-    store_release(&word_, Message::of(value, stage).word);
+    atomic_word(&word_).store(Message::of(value, stage).word, cuda::memory_order_release);
   }
 
   __device__ Message acquire(uint32_t stage = 1) const {
     await(stage);  // An acquiring load empties L1, so the polling is relaxed.
-    return {load_acquire(&word_)};
+    return {atomic_word(&word_).load(cuda::memory_order_acquire)};
   }
 
  private:

@@ -14,7 +14,7 @@ class TicketCounter {
   __device__ uint32_t take(uint32_t total) {
     if (total == 1) return 0;
     __shared__ uint32_t ticket;
-    if (threadIdx.x == 0) ticket = increment_relaxed(&next_, total - 1);
+    if (threadIdx.x == 0) ticket = count_up_to(total, &next_, cuda::memory_order_relaxed);
     __syncthreads();
     return ticket;
   }

@@ -60,9 +60,6 @@ struct KeyTile {
 template <typename Key>
 inline constexpr int kBlockQuads = kStoredTileBytes / 4 / sizeof(Key);
 
-template <typename Key>
-using BlockTile = KeyTile<Key, kBlockQuads<Key>>;
-
 // Reads a row's elements as keys. The element's size is a run-time value, so that one kernel
 // serves every type of up to 32 bits.
 template <typename Key, int kTileQuads = kBlockQuads<Key>>

@@ -11,8 +11,8 @@
 #include "cuda_kernels/primitives/funnel_shift.cuh"
 #include "cuda_kernels/primitives/phase_barrier.cuh"
 #include "cuda_kernels/primitives/scan_chain.cuh"
+#include "cuda_kernels/primitives/spin_lock.cuh"
 #include "cuda_kernels/primitives/ticket_counter.cuh"
-#include "cuda_kernels/primitives/try_lock.cuh"
 #include "tests/cuda_kernels/device_array.h"
 #include "tests/cuda_kernels/needs_ordering.h"
 
@@ -144,22 +144,25 @@ TEST(PhaseBarrier, ShowsAPhaseWhatTheOneBeforeWroteUntilItIsCancelled) {
   check_phase_barrier();
 }
 
-__global__ void count_under_lock(TryLock* lock, uint32_t* count) {
-  for (bool done = threadIdx.x % 20 != 0; !done;) done = lock->try_run([&] { *count += 1; });
+__global__ void count_under_lock(SpinLock* lock, uint32_t* count) {
+  if (threadIdx.x % 20 != 0) return;
+  lock->lock();
+  *count += 1;
+  lock->unlock();
 }
 
-void check_try_lock() {
-  const DeviceArray<TryLock> lock(1);
+void check_spin_lock() {
+  const DeviceArray<SpinLock> lock(1);
   const DeviceArray<uint32_t> count(1);
   count_under_lock<<<9, kThreads>>>(lock.get(), count.get());
   EXPECT_THAT(count.read(), ElementsAre(9 * 4));
   EXPECT_TRUE(lock.is_zero());
 }
 
-TEST(TryLock, LetsOneThreadInAtATimeAndReturnsToZero) {
+TEST(SpinLock, LetsOneThreadInAtATimeAndReturnsToZero) {
   WINNOW_REQUIRE_GPU();
-  expect_needs_ordering("count_under_lock", check_try_lock);
-  check_try_lock();
+  expect_needs_ordering("count_under_lock", check_spin_lock);
+  check_spin_lock();
 }
 
 // Thread `t` appends its number t % 3 times, but the first warp nothing.
