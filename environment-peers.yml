@@ -5,6 +5,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - onnx=1.22
   - onnxruntime=1.26=*cpu*
   - pytorch=*=cpu_generic*
   - torchvision
@@ -13,7 +14,3 @@ dependencies:
   - timm
   - pillow
   - pytest
-  - ml_dtypes
-  - pip
-  - pip:
-      - onnx==1.24.0  # conda-forge's shares a protobuf with the build tree's ONNX, and they clash.

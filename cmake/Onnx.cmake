@@ -18,7 +18,8 @@ endif()
 # Generated while configuring, since the linter needs the headers and builds nothing.
 set(root ${PROJECT_BINARY_DIR}/onnx-${ONNX_VERSION})
 set(package ${WINNOW_ONNX_PACKAGES}/onnx)
-if(NOT EXISTS ${root}/onnx/onnx-ml.pb.h)
+if(NOT EXISTS ${root}/winnow_onnx/onnx-ml.pb.h)
+  file(REMOVE_RECURSE ${root})
   file(COPY ${package} DESTINATION ${root} FILES_MATCHING PATTERN *.h PATTERN *.cc
     PATTERN backend EXCLUDE PATTERN reference EXCLUDE PATTERN cpp2py_export.cc EXCLUDE)
   string(REGEX MATCH "([0-9]+)\\.([0-9]+)\\.([0-9]+)" _ ${ONNX_VERSION})
@@ -26,25 +27,31 @@ if(NOT EXISTS ${root}/onnx/onnx-ml.pb.h)
   set(ONNX_VERSION_MINOR ${CMAKE_MATCH_2})
   set(ONNX_VERSION_PATCH ${CMAKE_MATCH_3})
   configure_file(${package}/common/version.h.in ${root}/onnx/common/version.h @ONLY)
-  set(protos onnx/onnx-ml.proto onnx/onnx-data.proto onnx/onnx-operators-ml.proto)
-  foreach(proto IN LISTS protos)
+  foreach(name onnx-ml onnx-data onnx-operators-ml)
+    file(READ ${package}/${name}.proto text)
     # Models in JSON and in protobuf's text format need the full runtime's reflection.
-    file(READ ${WINNOW_ONNX_PACKAGES}/${proto} text)
     string(REPLACE "option optimize_for = LITE_RUNTIME;" "" text "${text}")
-    file(WRITE ${root}/${proto} "${text}")
+    # Protobuf ends a process in which two libraries register one name, so these names are private.
+    string(REPLACE "package onnx;" "package winnow_onnx;" text "${text}")
+    string(REPLACE "import \"onnx/" "import \"winnow_onnx/" text "${text}")
+    file(WRITE ${root}/winnow_onnx/${name}.proto "${text}")
+    file(WRITE ${root}/onnx/${name}.pb.h
+      "#include \"winnow_onnx/${name}.pb.h\"\nnamespace onnx = winnow_onnx;\n")
+    list(APPEND protos winnow_onnx/${name}.proto)
   endforeach()
   get_target_property(protoc protobuf::protoc LOCATION)
   execute_process(COMMAND ${protoc} --cpp_out=. ${protos} WORKING_DIRECTORY ${root}
     COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
-file(GLOB_RECURSE sources ${root}/onnx/*.cc)
+file(GLOB_RECURSE sources ${root}/*.cc)
 add_library(onnx SHARED ${sources})
 set_target_properties(onnx PROPERTIES CXX_VISIBILITY_PRESET default SOVERSION ${ONNX_VERSION}
   EXPORT_COMPILE_COMMANDS OFF)
 # Not SYSTEM, so that these headers come before those of an older libonnx among the dependencies.
 target_include_directories(onnx PUBLIC ${root})
-target_compile_definitions(onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=onnx PRIVATE __ONNX_NO_DOC_STRINGS)
+target_compile_definitions(onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=winnow_onnx
+  PRIVATE __ONNX_NO_DOC_STRINGS)
 target_link_libraries(onnx PUBLIC protobuf::libprotobuf)
 target_link_options(onnx PRIVATE LINKER:-Bsymbolic-functions)
 # Nearly all of it runs once, to fill in the schemas, and takes minutes longer to optimise.

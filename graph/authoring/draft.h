@@ -6,9 +6,10 @@
 #include "graph/authoring/expr.h"
 #include "graph/authoring/model_file.h"
 
-namespace onnx {
+namespace winnow_onnx {
 class OpSchema;
 }
+namespace onnx = winnow_onnx;
 
 namespace winnow {
 

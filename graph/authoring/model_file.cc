@@ -13,7 +13,7 @@
 #include "winnow/io.h"
 
 // Its own header defines every adapter, and takes as long to compile as the rest of this folder.
-namespace onnx::version_conversion {
+namespace ONNX_NAMESPACE::version_conversion {
 ONNX_API ModelProto ConvertVersion(const ModelProto& model, int target_version);
 }
 

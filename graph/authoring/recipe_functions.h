@@ -6,9 +6,10 @@
 
 #include "winnow/builder.h"
 
-namespace onnx {
+namespace winnow_onnx {
 class ModelProto;
 }
+namespace onnx = winnow_onnx;
 
 namespace winnow {
 

@@ -11,9 +11,10 @@
 
 #include "graph/load/source.h"
 
-namespace onnx {
+namespace winnow_onnx {
 class OpSchema;
 }
+namespace onnx = winnow_onnx;
 
 namespace winnow {
 
