@@ -71,42 +71,55 @@ __device__ float biased_code(uint32_t word, int field) {
   return __uint_as_float(__byte_perm(bytes, kBiasBits, 0x7440 | field / kPerByte));
 }
 
-// Adds the products of one word of each of a lane's columns with one row.
-template <int kBits>
+// Adds the products of one word of each of a lane's columns with each row of `a`, from `first` on.
+// Four codes meet every row before the next four, so few are held as floats at once.
+template <int kBits, int kRows, int kPitch>
 __device__ void add_word(const uint32_t (&codes)[kLaneColumns], const BlockParameters& block,
-                         bool has_fractions, const float* a, float (&sums)[kLaneColumns]) {
+                         bool has_fractions, const float (&a)[kRows][kPitch], int first,
+                         float (&sums)[kRows][kLaneColumns]) {
   constexpr int kFields = kWordBits / kBits;
-  float factors[kFields];
+  constexpr int kCopies = kFields * kRows > 32 ? 1 : kFields / 4;  // More would spill.
+  float of_word[kRows][kLaneColumns] = {};
+#pragma unroll kCopies
+  for (int field = 0; field < kFields; field += 4) {
 #pragma unroll
-  for (int i = 0; i < kFields; i += 4) {
-    const float4 four = *reinterpret_cast<const float4*>(a + i);
-    factors[i] = four.x, factors[i + 1] = four.y, factors[i + 2] = four.z, factors[i + 3] = four.w;
+    for (int row = 0; row < kRows; ++row) {
+      const float4 four = *reinterpret_cast<const float4*>(&a[row][first + field]);
+      const float factors[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int column = 0; column < kLaneColumns; ++column) {
+        const float biased_zero = block.zeros[column] + kBias;
+        float& sum = of_word[row][column];
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          sum = fmaf(biased_code<kBits>(codes[column], field + i) - biased_zero, factors[i], sum);
+      }
+    }
   }
 #pragma unroll
-  for (int column = 0; column < kLaneColumns; ++column) {
-    const float biased_zero = block.zeros[column] + kBias;
-    float sum = 0;
+  for (int row = 0; row < kRows; ++row)
 #pragma unroll
-    for (int i = 0; i < kFields; ++i)
-      sum = fmaf(biased_code<kBits>(codes[column], i) - biased_zero, factors[i], sum);
-    sums[column] = fmaf(sum, block.scales[column], sums[column]);
-  }
+    for (int column = 0; column < kLaneColumns; ++column)
+      sums[row][column] = fmaf(of_word[row][column], block.scales[column], sums[row][column]);
   if (!has_fractions) return;
 
-  // Adding kBias has rounded the zero points.
-  float total = 0;
+  // Adding kBias has rounded the zero points. The factors are read again, to spare registers.
+  float totals[kRows] = {};
+#pragma unroll 1
+  for (int i = 0; i < kFields; ++i)
 #pragma unroll
-  for (int i = 0; i < kFields; ++i) total += factors[i];
+    for (int row = 0; row < kRows; ++row) totals[row] += a[row][first + i];
 #pragma unroll
   for (int column = 0; column < kLaneColumns; ++column) {
     const float lost = (block.zeros[column] + kBias) - kBias - block.zeros[column];
-    sums[column] = fmaf(lost * total, block.scales[column], sums[column]);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row)
+      sums[row][column] = fmaf(lost * totals[row], block.scales[column], sums[row][column]);
   }
 }
 
-// Several rows of 2-bit codes need the registers of a whole multiprocessor. 0 leaves it to ptxas.
 template <int kBits, int kRows>
-__global__ void __launch_bounds__(kPanelThreads, kBits == 2 && kRows > 1 ? 1 : 0)
+__global__ void __launch_bounds__(kPanelThreads, 1)
     multiply_few_rows(Run run, Job job, PanelWarps warps, const void* __restrict__ a,
                       const uint32_t* __restrict__ codes, const void* __restrict__ scales,
                       const void* __restrict__ zeros, const void* __restrict__ bias,
@@ -167,10 +180,8 @@ __global__ void __launch_bounds__(kPanelThreads, kBits == 2 && kRows > 1 ? 1 : 0
         if (word + i >= end) break;
         if (i == 0 || i >> job.block_shift != (i - 1) >> job.block_shift)
           block.load(job, scales, zeros, column, (word + i) >> job.block_shift);
-#pragma unroll
-        for (int row = 0; row < kRows; ++row)
-          add_word<kBits>(lane_codes[i], block, plan.zeros == Zeros::kReals,
-                          &staged[row][first + i * kFields], sums[row]);
+        add_word<kBits>(lane_codes[i], block, plan.zeros == Zeros::kReals, staged,
+                        first + i * kFields, sums);
       }
     }
   }
