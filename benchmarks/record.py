@@ -97,10 +97,9 @@ def call_tables(_: Path) -> dict[str, str]:
         for entry in entries["benchmarks"]
         if entry.get("aggregate_name") == "median"
     }
-    return {
-        "cpu-native-calls": report.markdown(["Op", *medians], [["winnow, us", *medians.values()]]),
-        "cpu-python-calls": printed_by(sys.executable, FOLDER / "python_overhead.py"),
-    }
+    from_python = printed_by(sys.executable, FOLDER / "python_overhead.py")
+    from_cpp = report.markdown(["Op", *medians], [["winnow, us", *medians.values()]])
+    return {"cpu-calls": f"From Python:\n\n{from_python}\nFrom C++:\n\n{from_cpp}"}
 
 
 def host_tables(_: Path) -> dict[str, str]:

@@ -128,7 +128,7 @@ def kernels_table(used: dict[Launch, Resources]) -> str:
                 max(need.spilled_bytes for need in needs),
                 max(need.stack_bytes for need in needs),
                 span([occupancy(*variant) for variant in variants.items()], ".0%"),
-                span([each for each in in_flight if each is not None], ".0f"),
+                span([each for each in in_flight if each], ".0f"),
                 span([need.widest_load for need in needs if need.widest_load is not None], "d"),
                 span([need.widest_store for need in needs if need.widest_store is not None], "d"),
             ]

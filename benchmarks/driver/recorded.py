@@ -10,6 +10,9 @@ FOLDER = Path(__file__).resolve().parent.parent / "recorded"
 TITLES = {
     "cpu-workloads": "Times of each workload on the CPU",
     "cpu-scaling": "Times on the CPU at ten times the size",
+    "cpu-models": "Whole models on the CPU",
+    "cpu-quantized": "Quantised models on the CPU",
+    "cpu-calls": "The cost of a call on the CPU",
     "gpu-counts": "Counts of each workload on the simulator",
     "gpu-kernels": "The kernels that the workloads launch",
     "gpu-targets": "The targets on a card, beside their counts",

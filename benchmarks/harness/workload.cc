@@ -283,7 +283,7 @@ class Maker {
     const int64_t batch = spec_.count("batch");
     tail({input("logits", samples_.logits(kFloat, {batch, spec_.count("vocabulary")})),
           input("uniform", samples_.uniform(kFloat, {batch}))},
-         {{"k", spec_.count("k", "50")},
+         {{"k", spec_.integer("k", "50")},
           {"p", spec_.real("p", "0.9")},
           {"temperature", spec_.real("temperature", "0.8")}});
   }

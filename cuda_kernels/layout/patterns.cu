@@ -242,8 +242,9 @@ struct Sequences {
   int64_t time_major;
 };
 
+// Without a block count, ptxas spills a few registers to fit one block more.
 template <typename Unit>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     reverse_sequence(Run run, Sequences shape, const int64_t* lengths, const Unit* from, Unit* to) {
   const ReversedRows<Unit> rows{{run.size(shape.step_units)},
                                 run,
