@@ -2,13 +2,14 @@
 
 import functools
 import sys
+from collections.abc import Callable
 
 from card import models, soak, workloads
 from card.sharing import Card
 from driver import native
 from driver.peers.peer import Setting
 
-TASKS = {
+TASKS: dict[str, Callable[[list[str], Card, Setting], bool]] = {
     "soak": soak.soak,
     "workloads": workloads.beside_peers,
     "kernels": workloads.kernel_times,

@@ -1,6 +1,5 @@
 """winnow.backend, as ONNX's runner uses it."""
 
-
 import numpy as np
 import onnx
 import pytest
