@@ -62,7 +62,12 @@ Tensor convolve(CpuCall& call, ConvPlan plan, const Tensor& residual) {
   const ConvInputs inputs{arranged_images(call, plan),
                           is_packed ? packed_filters(call, plan) : plain_weights(call),
                           wide_input(call, kConvBias), residual};
-  Tensor y = call.allocate(is_packed ? call.type(kConvImages) : type, plan.y.extents());
+  // A result that takes its residual's place finds that memory in cache.
+  const bool is_in_place = is_packed && residual.type() == call.type(kConvImages) &&
+                           call.may_overwrite(kConvResidual) && residual.data() != inputs.x.data();
+  Tensor y = is_in_place
+                 ? residual
+                 : call.allocate(is_packed ? call.type(kConvImages) : type, plan.y.extents());
   if (is_packed) {
     conv_floats(plan, inputs, y, call);
   } else if (call.wants_reference()) {

@@ -13,7 +13,8 @@ Extents packed_filter_extents(const ConvPlan& plan);
 // `weights` are as ONNX has them, and not empty.
 void pack_filters(const ConvPlan& plan, const Tensor& weights, Tensor& packed, ThreadPool& threads);
 
-// `inputs.weights` are packed. Neither `inputs.x` nor `y` is empty, and `y` may hold 16-bit floats.
+// `inputs.weights` are packed. Neither `inputs.x` nor `y` is empty, and `y` may hold 16-bit floats,
+// or be the residual.
 void conv_floats(const ConvPlan& plan, const ConvInputs& inputs, Tensor& y, CpuContext& context);
 
 }  // namespace winnow

@@ -224,6 +224,13 @@ TEST(ChannelsLast, AResidualBlockIsTwoNodesAndATranspose) {
       {kImage, noise({2, 16, 24, 23}), noise({1, 16, 1, 2}), kImage, noise({0, 16, 3, 3})}));
 }
 
+TEST(ChannelsLast, AResultOverwritesOnlyAResidualThatNothingElseReads) {
+  for (const std::string rest : {"c = Conv<pads = [1, 1, 1, 1]>(a, w)  y = Add(c, a)",
+                                 "r = Neg(a)  c = Conv(r, point)  y = Add(c, a)",
+                                 "r = Neg(a)  c = Conv(r, point)  s = Add(c, a)  y = Mul(s, a)"})
+    EXPECT_TRUE(Network("a = Conv(x, w)  " + rest).runs_as_written({kImage, kImage})) << rest;
+}
+
 TEST(ChannelsLast, ConcurrentRunsOfManyShapesShareOneSession) {
   const Network network("a = Conv(x, w, b)  y = Relu(a)");
   const Session shared = network.open(false);
