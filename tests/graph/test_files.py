@@ -79,7 +79,7 @@ def test_pb_with_typed_fields(tmp_path):
 
 GRAPH = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) <float w = {2}> {\n  y = Mul(x, w)\n}\n"
 TEXT = onnx.printer.to_text(parse_model(GRAPH))
-SUBNORMAL_TEXT = '<ir_version: 10, opset_import: ["": 18]> g () => (y) <float y = {1e-40}> {}'
+CONSTANT_TEXT = '<ir_version: 10, opset_import: ["": 18]> g () => (y) <float y = {%s}> {}'
 
 
 def double_x(folder, model, x_file="x.npy"):
@@ -102,6 +102,13 @@ def double_x(folder, model, x_file="x.npy"):
 def test_onnx_text(tmp_path, contents):
     (tmp_path / "model.txt").write_bytes(contents)
     double_x(tmp_path, "model.txt")
+
+
+def test_onnx_text_keeps_a_subnormal(tmp_path):
+    (tmp_path / "model.txt").write_text(CONSTANT_TEXT % "1e-40")
+    result = winnow("run", tmp_path / "model.txt", "--output-dir", tmp_path / "out", device="cpu")
+    assert result.returncode == 0, result.stderr
+    assert_same(read_outputs(tmp_path / "out"), [np.array(1e-40, np.float32)])
 
 
 @pytest.mark.parametrize("name", ["model.onnxtxt", "model.textproto", "model.json"])
@@ -211,7 +218,8 @@ def test_a_file_that_holds_no_tensor_is_named(tmp_path, name, write, cause):
         (holding(numpy_helper.from_array(X).SerializeToString()), "not an ONNX model"),
         (holding(TEXT.replace("=>", "->").encode()), "line: 5"),
         (holding(b'{"graph": {"initializer": [{"float_data": [null]}]}}'), "null"),
-        (holding(SUBNORMAL_TEXT.encode()), "too large or too small"),
+        (holding((CONSTANT_TEXT % "1e99").encode()), "1e99"),
+        (holding(b"graph { nodes {} }"), '"onnx.GraphProto" has no field named "nodes"'),
         (holding(TEXT.encode("utf-16")), "UTF-16"),
         (holding(f"{TEXT}\n}} trailing".encode()), "not valid ONNX text"),
     ],

@@ -20,8 +20,8 @@ def load(graph, opset=28):
     return winnow.InferenceSession(model, "cpu")
 
 
-def echo(type_, value):
-    return load(f"g ({type_} x) => ({type_} y) {{ y = Identity(x) }}").run(None, {"x": value})[0]
+def echo(type_, value, op="Identity"):
+    return load(f"g ({type_} x) => ({type_} y) {{ y = {op}(x) }}").run(None, {"x": value})[0]
 
 
 class OnlyDlpack:
@@ -38,7 +38,10 @@ class OldDlpack(OnlyDlpack):
 @pytest.mark.parametrize("number", TYPES)
 def test_every_element_type_keeps_its_bytes(number):
     array = np.array([1, 0, -1, -2]).astype(helper.tensor_dtype_to_np_dtype(number))
-    result = echo(onnx.TensorProto.DataType.Name(number).lower() + "[4]", array)
+    name = onnx.TensorProto.DataType.Name(number).lower()
+    # ONNX's Identity does not take the 6-bit floats.
+    op = f"Cast<to = {number}>" if name.startswith("float6") else "Identity"
+    result = echo(f"{name}[4]", array, op)
     assert (result.dtype, result.tobytes()) == (array.dtype, array.tobytes())
 
 

@@ -1,4 +1,5 @@
 // From the bytes of a model, in each format that ONNX saves.
+#include <absl/strings/str_replace.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
@@ -18,7 +19,10 @@ namespace {
 
 InvalidModel not_valid(std::string_view format, std::string_view problem) {
   constexpr std::size_t kLongestProblem = 600;  // Parsers quote whole lines.
-  return error<InvalidModel>("it is not valid {}: {}", format, problem.substr(0, kLongestProblem));
+  // Protobuf names the messages by their private package.
+  return error<InvalidModel>(
+      "it is not valid {}: {}", format,
+      absl::StrReplaceAll(problem.substr(0, kLongestProblem), {{"winnow_onnx.", "onnx."}}));
 }
 
 // The parsers recurse. They get room to pass the limit on nesting, which then has its own message.
@@ -53,8 +57,6 @@ void parse_text(std::string_view text, const Limits& limits, onnx::ModelProto& p
     problem = status.ErrorMessage();
   } catch (const std::bad_alloc&) {
     throw;
-  } catch (const std::out_of_range&) {
-    problem = "a number is too large or too small for ONNX's parser, which refuses subnormals";
   } catch (const std::exception& failure) {
     problem = failure.what();
   }

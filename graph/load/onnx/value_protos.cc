@@ -14,7 +14,7 @@ template <typename Proto>
 Proto parse(std::string_view bytes) {
   Proto proto;
   if (bytes.size() > INT_MAX || !proto.ParseFromString(bytes))
-    throw invalid("it is not an {}, or it is truncated", proto.GetTypeName());
+    throw invalid("it is not an onnx.{}, or it is truncated", Proto::descriptor()->name());
   return proto;
 }
 
