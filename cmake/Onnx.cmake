@@ -54,8 +54,8 @@ target_compile_definitions(onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=winnow_onnx
   PRIVATE __ONNX_NO_DOC_STRINGS)
 target_link_libraries(onnx PUBLIC protobuf::libprotobuf)
 target_link_options(onnx PRIVATE LINKER:-Bsymbolic-functions)
-# Nearly all of it runs once, to fill in the schemas, and takes minutes longer to optimise.
-target_compile_options(onnx PRIVATE -w -O0 -U__SANITIZE_THREAD__)
+# Nearly all of it runs once, to fill in the schemas, so its size counts and its speed does not.
+target_compile_options(onnx PRIVATE -w $<IF:$<CONFIG:Release>,-Os,-O0> -U__SANITIZE_THREAD__)
 
 # Files that can be compiled as one share their templates, which are most of the compiler's work.
 set_target_properties(onnx PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
