@@ -78,7 +78,7 @@ Extents bound_of_write_indices(const Node& node, std::span<const Extents> inputs
 }
 
 // Sets the output to the data's elements, ready to be updated.
-Tensor writable_data(CpuCall& call) {
+Tensor writable_data(CpuCall& call, const Tensor& updates) {
   Tensor data = call.input(0);
   if (call.may_overwrite(0)) {
     call.set_output(0, data);
@@ -88,7 +88,7 @@ Tensor writable_data(CpuCall& call) {
   if (takes_reference(call)) {
     copy_elements(data, 0, output, 0, data.size());
   } else {
-    copy_in_parallel(data, output, call);
+    copy_for_scatter(data, output, updates.size(), call);
   }
   return output;
 }
@@ -96,7 +96,7 @@ Tensor writable_data(CpuCall& call) {
 template <ScatterPlan (*kRule)(const OpCall&)>
 void scatter_on_cpu(CpuCall& call) {
   const ScatterPlan plan = kRule(call);
-  Tensor output = writable_data(call);
+  Tensor output = writable_data(call, call.input(2));
   if (takes_reference(call)) return scatter_reference(plan, call.input(1), call.input(2), output);
   scatter_tuned(plan, call.input(1), call.input(2), output, call);
 }
@@ -104,7 +104,7 @@ void scatter_on_cpu(CpuCall& call) {
 void tensor_scatter_on_cpu(CpuCall& call) {
   const CacheUpdatePlan plan = plan_tensor_scatter(call);
   const int64_t* indices = call.has_input(2) ? call.input(2).values<int64_t>().data() : nullptr;
-  Tensor output = writable_data(call);
+  Tensor output = writable_data(call, call.input(1));
   update_cache_reference(plan, indices, call.input(1), output);
 }
 

@@ -2,9 +2,12 @@
 
 #include <array>
 
+#include "core/dispatch.h"
 #include "core/elements.h"
+#include "core/fault.h"
 #include "cpu_kernels/reference/indexing.h"
 #include "cpu_kernels/tuned/grain.h"
+#include "cpu_kernels/tuned/prefetch.h"
 #include "cpu_kernels/tuned/row_copy.h"
 #include "cpu_kernels/tuned/row_finder.h"
 #include "cpu_kernels/tuned/scatter_rows.h"
@@ -18,6 +21,9 @@ using Batch = std::array<int64_t, RowFinder::kBatch>;
 // pays only where the owners times a row's bytes come to this much.
 constexpr int64_t kMinOwnedRowBytes = 32;
 constexpr int64_t kMinOwnersTimesBytes = 2048;
+
+// Data up to this size stays in the cache of the core that copied it.
+constexpr int64_t kMaxCachedBytes = 1 << 20;
 
 void scatter_items(const RowFinder& finder, const ScatterTarget& target, int64_t begin,
                    int64_t end) {
@@ -65,10 +71,60 @@ void scatter_by_owners(const RowFinder& finder, const ScatterTarget& target, int
   });
 }
 
+using BinTypes = Types<float, double, int32_t, int64_t>;
+
+// Whether each slab is a histogram: single elements, added where one index says, in the cache.
+bool adds_to_bins(const ScatterPlan& plan) {
+  const IndexPlan& rows = plan.rows;
+  return plan.reduction == ScatterReduction::kAdd && is_one_of(BinTypes{}, rows.type) &&
+         rows.row_elements.value() == 1 && rows.indexed.size() == 1 &&
+         rows.indexed[0].extent.value() == rows.rows_per_slab.value() &&
+         rows.rows_per_slab.value() * dtype_size(rows.type) <= kMaxCachedBytes;
+}
+
+// In one pass, so that the indices stream in while earlier updates wait for their bins.
+template <typename T, typename Index>
+void add_to_bins(const Index* indices, const T* updates, int64_t item, int64_t end,
+                 std::span<T> bins) {
+  const auto add = [=](int64_t at) {
+    int64_t bin = indices[at];
+    if (!in_range(bin, std::ssize(bins))) [[unlikely]]
+      bin = checked_index(bin, std::ssize(bins), at);
+    bins[bin] = reduce_update(ScatterReduction::kAdd, bins[bin], updates[at]);
+  };
+  constexpr int kStep = 8;
+  for (; item + kStep <= end; item += kStep) {
+    prefetch(indices + item);
+    prefetch(updates + item);
+#pragma GCC unroll kStep
+    for (int i = 0; i < kStep; ++i) add(item + i);
+  }
+  for (; item < end; ++item) add(item);
+}
+
+template <typename T, typename Index>
+void add_histograms(const IndexPlan& plan, const Tensor& indices, const Tensor& updates,
+                    Tensor& data, ThreadPool& threads) {
+  const int64_t bins = plan.rows_per_slab.value(), per_slab = plan.items_per_slab.value();
+  const Index* const index_values = indices.values<Index>().data();
+  const T* const terms = updates.values<T>().data();
+  const std::span<T> sums = data.mutable_values<T>();
+  const auto add_slabs = [&](int64_t begin, int64_t end) {
+    for (int64_t slab = begin; slab < end; ++slab)
+      add_to_bins(index_values, terms, slab * per_slab, (slab + 1) * per_slab,
+                  sums.subspan(slab * bins, bins));
+  };
+  threads.parallel_for(plan.slabs.value(), grain_for(per_slab * (sizeof(T) + sizeof(Index))),
+                       add_slabs);
+}
+
 }  // namespace
 
-void copy_in_parallel(const Tensor& from, Tensor& to, CpuContext& context) {
+void copy_for_scatter(const Tensor& from, Tensor& to, int64_t updated, CpuContext& context) {
   const int64_t size = dtype_size(from.type());
+  // Fetching many rows back from another core costs more than that core saved.
+  if (from.size() * size <= kMaxCachedBytes && 4 * updated >= from.size())
+    return copy_elements(from, 0, to, 0, from.size());
   context.threads().parallel_for(from.size(), grain_for(size), [&](int64_t begin, int64_t end) {
     copy_elements(from, begin, to, begin, end - begin);
   });
@@ -78,6 +134,12 @@ void scatter_tuned(const ScatterPlan& plan, const Tensor& indices, const Tensor&
                    Tensor& data, CpuContext& context) {
   const IndexPlan& rows = plan.rows;
   if (updates.size() == 0) return check_indices(rows, indices);
+  if (adds_to_bins(plan))
+    return dispatch(BinTypes{}, rows.type, [&]<typename T>() {
+      dispatch(Types<int32_t, int64_t>{}, indices.type(), [&]<typename Index>() {
+        add_histograms<T, Index>(rows, indices, updates, data, context.threads());
+      });
+    });
   const int64_t row_bytes = rows.row_elements.value() * dtype_size(rows.type);
   const RowFinder finder(rows, indices);
   const ScatterTarget target{

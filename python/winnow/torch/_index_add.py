@@ -12,20 +12,28 @@ from ._sessions import OPSET, cached_session, not_negative, tensor_input
 
 
 @cached_session(can_fail=True)
-def _session(dtype: torch.dtype, index_dtype: torch.dtype, rank: int, axis: int) -> OnnxModel:
+def _session(
+    dtype: torch.dtype, index_dtype: torch.dtype, rank: int, axis: int, is_cpu: bool
+) -> OnnxModel:
     if index_dtype not in (torch.int32, torch.int64):
         raise InvalidArgument(f"index must be int32 or int64, but is {index_dtype}")
     graph = GraphBuilder(OPSET)
     x = tensor_input(graph, "input", dtype, rank)
-    index = graph.cast(tensor_input(graph, "index", index_dtype, 1), np.int64)
+    index = not_negative(graph.cast(tensor_input(graph, "index", index_dtype, 1), np.int64))
     source = tensor_input(graph, "source", dtype, rank)
-    rows = graph.unsqueeze(not_negative(index), 1)
+
+    # The CPU adds within a line faster than it transposes.
+    if is_cpu and 0 < axis == rank - 1:
+        places = graph.expand(index, graph.shape(source))
+        return graph.build(
+            sums=graph.scatter_elements(x, places, source, axis=axis, reduction="add")
+        )
 
     # ScatterND indexes leading axes, so the one in question goes first and then back.
     order = [axis, *range(axis), *range(axis + 1, rank)]
     if axis > 0:
         x, source = graph.transpose(x, perm=order), graph.transpose(source, perm=order)
-    sums = graph.op("ScatterND", x, rows, source, reduction="add")
+    sums = graph.op("ScatterND", x, graph.unsqueeze(index, 1), source, reduction="add")
     if axis > 0:
         sums = graph.transpose(sums, perm=np.argsort(order).tolist())
     return graph.build(sums=sums)
@@ -50,7 +58,7 @@ def _kernel(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
             f"source {list(source.shape)} is not {index.numel()} slices "
             f"of input {list(x.shape)} along dim {dim}"
         )
-    session = _session(x.get_device(), x.dtype, index.dtype, rank or 1, axis)
+    session = _session(x.get_device(), x.dtype, index.dtype, rank or 1, axis, x.is_cpu)
     session.run((x, index, source), (sums,))
     return result
 

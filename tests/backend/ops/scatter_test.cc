@@ -140,6 +140,26 @@ TEST(ScatterND, TheCpusThreadsKeepTheOrderOfWideRows) {
     EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], run(Target::kReference, op, inputs)[0]));
 }
 
+TEST(ScatterND, TheCpuAddsHistogramsAsTheReferenceDoes) {
+  const Op by_lines{"ScatterElements", "axis = 1, reduction = \"add\""};
+  const auto expect_same = [](const Op& op, const std::vector<Tensor>& inputs) {
+    EXPECT_TRUE(same(run(Target::kCpu, op, inputs)[0], run(Target::kReference, op, inputs)[0]))
+        << op.name << " " << dtype_name(inputs[0].type());
+  };
+  for (const DType type : {kFloat32, kFloat64, kInt32, kInt64}) {
+    expect_same(scatter_nd("add"), row_updates(type, 50, 1, 1003, 50));
+    for (const int64_t lines : {700, 699})
+      expect_same(by_lines,
+                  {random_edges(type, {700, 9}, 1), random_whole(kInt32, {lines, 21}, -9, 8),
+                   random_edges(type, {lines, 21}, 2)});
+  }
+  std::vector inputs = {values(kFloat32, {700, 9}, 1), random_whole(kInt64, {700, 21}, -9, 8),
+                        values(kFloat32, {700, 21}, 2)};
+  inputs[1].mutable_values<int64_t>()[45] = 9;
+  inputs[1].mutable_values<int64_t>()[14000] = -10;
+  EXPECT_TRUE(fails_with(by_lines, inputs, "index 9 at position 45"));
+}
+
 TEST(ScatterND, TakesOneLaunchForAFewThousandUpdates) {
   const std::pair<const char*, int64_t> limits[] = {{"none", 4096}, {"max", 4096}, {"add", 16384}};
   for (const auto& [reduction, most] : limits) {
