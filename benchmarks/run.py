@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from driver import assembly, compare, counts, native, peers, report, scaling, sweep, table, targets
 from driver.peers.peer import Setting
-from driver.timing import Timer
+from driver.timing import Timer, processor_name
 
 Item = TypeVar("Item")
 SIMULATED = "gpusim, whose times mean nothing"
@@ -41,9 +41,8 @@ def describe(setting: Setting) -> str:
         return SIMULATED
     if setting.gpu:
         return native.Runner(native.Workload("Not a=1 type=bool"), "cuda").device_name()
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     threads = f"{setting.threads} thread{'s' * (setting.threads > 1)}"
-    return f"{model[1] if model else os.uname().machine}, {threads}"
+    return f"{processor_name()}, {threads}"
 
 
 def matching(items: list[Item], pattern: str) -> list[Item]:

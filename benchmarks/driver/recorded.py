@@ -5,6 +5,7 @@ import statistics
 from pathlib import Path
 
 from driver import report, targets
+from driver.timing import processor_name
 
 FOLDER = Path(__file__).resolve().parent.parent / "recorded"
 TITLES = {
@@ -21,7 +22,11 @@ TITLES = {
 
 
 def write(name: str, text: str) -> None:
-    note = "Written by `record.py`. [Performance](../../docs/performance.md) has the method."
+    is_timed = name.startswith("cpu-") or name.endswith("-times")
+    where = f" on {processor_name()}" if is_timed else ""
+    note = (
+        f"Written by `record.py`{where}. [Performance](../../docs/performance.md) has the method."
+    )
     (FOLDER / f"{name}.md").write_text(f"# {TITLES[name]}\n\n{note}\n\n{text}")
 
 

@@ -67,12 +67,12 @@ FAMILIES = {
 ON_CPU = [
     Target(
         "The named ops",
-        "2x ONNX Runtime, geometric mean",
+        "4.5x ONNX Runtime, geometric mean",
         _OPS,
         _over("onnxruntime"),
         _mean,
         "x",
-        2,
+        4.5,
     ),
     Target(
         "The named ops", "None below 0.9x ONNX Runtime", _OPS, _over("onnxruntime"), min, "x", 0.9

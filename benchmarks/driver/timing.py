@@ -1,9 +1,12 @@
 """Times several functions in turn, so that a change in the machine's speed hits them all."""
 
+import os
+import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from driver import native
 from driver.peers.peer import Setting
@@ -17,6 +20,11 @@ _SIMULATED_FLUSH_BYTES = 1024
 class Entrant:
     work: Work
     by_host: bool = False  # On a GPU, in place of CUDA events.
+
+
+def processor_name() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else os.uname().machine
 
 
 def _await_quiet() -> None:

@@ -159,9 +159,9 @@ def test_targets_are_judged_by_their_own_summary():
         result = compare.PeerResult(speedup, speedup, weaker=False, by_host=False)
         return compare.Row(name, "", {}, 0, 1, 1, {"onnxruntime": result})
 
-    rows = [row("gather_a", 18), row("topk_b", 0.5), row("tail_c", 0.1)]
+    rows = [row("gather_a", 50), row("topk_b", 0.5), row("tail_c", 0.1)]
     assert [target.verdict(rows) for target in targets.ON_CPU] == [
-        "3x over 2: met",
+        "5x over 2: met",
         "0.5x over 2: **missed**",
     ]
     assert {target.verdict([]) for target in targets.ON_GPU} == {"not measured"}
