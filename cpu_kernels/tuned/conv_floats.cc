@@ -315,9 +315,13 @@ class PixelFinder {
     const float* pixels = x_ + plan_.x.offset(image, 0, row.position * across.length);
     for (int64_t k = 0; k < across.kernel; ++k) {
       const float** entries = table + (row.kernel * across.kernel + k) * pitch;
-      int64_t at = place * across.stride + k * across.dilation - across.pad_begin;
-      for (int64_t i = 0; i < count; ++i, at += across.stride)
-        if (in_range(at, across.length)) entries[i] = pixels + at * channels;
+      const int64_t start = place * across.stride + k * across.dilation - across.pad_begin;
+      int64_t first = 0, end = count;
+      while (first < end && start + first * across.stride < 0) ++first;
+      while (first < end && start + (end - 1) * across.stride >= across.length) --end;
+      HWY_UNROLL(4)
+      for (int64_t i = first; i < end; ++i)
+        entries[i] = pixels + (start + i * across.stride) * channels;
     }
   }
 
