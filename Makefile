@@ -43,6 +43,7 @@ test: build $(PEERS_ENV)/.installed $(TRITON)/.installed
 	$(ENV)/bin/ctest --test-dir build -j $(JOBS) --output-on-failure
 
 .PHONY: tsan
+tsan: export TSAN_OPTIONS = suppressions=tests/stress/tsan.supp
 tsan: configure
 	$(CONFIGURE) --preset tsan
 	$(CMAKE) --build build-tsan -j $(JOBS) --target winnow_stress
