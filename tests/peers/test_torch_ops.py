@@ -113,6 +113,7 @@ def test_index_add(dtype):
             (0, torch.int64, 1),
             (1, torch.int32, 2),
             (-1, torch.int64, 0),
+            (-1, torch.int32, 1),
         ]:
             index = torch.randint(x.shape[dim], (18,), dtype=index_type)[::2]
             source = x.index_select(dim, index).flip(dim)
@@ -138,6 +139,7 @@ def test_index_add_adds_in_the_order_of_the_index():
     for row, term in zip(index.tolist(), source, strict=True):
         expected[row] += term
     assert_same(wt.index_add(torch.zeros(2, 40), 0, index, source), expected)
+    assert_same(wt.index_add(torch.zeros(40, 2), 1, index, source.T), expected.T.contiguous())
 
 
 @pytest.mark.parametrize("bad", [3, -1, -4, 2**40])
@@ -145,6 +147,13 @@ def test_index_add_names_a_bad_index(bad):
     with pytest.raises(winnow.InvalidArgument, match=f"index {bad} ") as raised:
         wt.index_add(torch.zeros(3), 0, torch.tensor([0, bad]), torch.ones(2))
     assert raised.value.value == bad
+
+
+@pytest.mark.parametrize("bad", [3, -1])
+@pytest.mark.parametrize("rows", [0, 2])
+def test_index_add_names_a_bad_column(rows, bad):
+    with pytest.raises(winnow.InvalidArgument, match=f"index {bad} "):
+        wt.index_add(torch.zeros(rows, 3), 1, torch.tensor([0, bad]), torch.ones(rows, 2))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -13,7 +13,7 @@ from ._sessions import OPSET, cached_session, not_negative, tensor_input
 
 @cached_session(can_fail=True)
 def _session(
-    dtype: torch.dtype, index_dtype: torch.dtype, rank: int, axis: int, is_cpu: bool
+    dtype: torch.dtype, index_dtype: torch.dtype, rank: int, axis: int, within_lines: bool
 ) -> OnnxModel:
     if index_dtype not in (torch.int32, torch.int64):
         raise InvalidArgument(f"index must be int32 or int64, but is {index_dtype}")
@@ -22,8 +22,7 @@ def _session(
     index = not_negative(graph.cast(tensor_input(graph, "index", index_dtype, 1), np.int64))
     source = tensor_input(graph, "source", dtype, rank)
 
-    # The CPU adds within a line faster than it transposes.
-    if is_cpu and 0 < axis == rank - 1:
+    if within_lines:
         places = graph.expand(index, graph.shape(source))
         return graph.build(
             sums=graph.scatter_elements(x, places, source, axis=axis, reduction="add")
@@ -58,7 +57,9 @@ def _kernel(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
             f"source {list(source.shape)} is not {index.numel()} slices "
             f"of input {list(x.shape)} along dim {dim}"
         )
-    session = _session(x.get_device(), x.dtype, index.dtype, rank or 1, axis, x.is_cpu)
+    # The CPU adds within lines faster than it transposes. With no lines, no index would be checked.
+    within_lines = 0 < axis == rank - 1 and x.is_cpu and source.numel() > 0
+    session = _session(x.get_device(), x.dtype, index.dtype, rank or 1, axis, within_lines)
     session.run((x, index, source), (sums,))
     return result
 
