@@ -75,7 +75,7 @@ format: $(ENV)/.installed $(LINT_ENV)/.installed
 	$(PYTHON) scripts/lint.py --clang "$(LINT_ENV)" --fix
 
 asan fuzz: export ASAN_SYMBOLIZER_PATH = $(SANITIZE_ENV)/bin/llvm-symbolizer
-# Only protobuf marks its containers, and its uninstrumented parser fills them without doing so.
+# Protobuf's headers mark its containers, and its uninstrumented parser fills them without doing so.
 asan fuzz: export ASAN_OPTIONS = detect_container_overflow=0
 asan fuzz: export UBSAN_OPTIONS = print_stacktrace=1
 

@@ -136,7 +136,7 @@ void scatter_tuned(const ScatterPlan& plan, const Tensor& indices, const Tensor&
   if (updates.size() == 0) return check_indices(rows, indices);
   if (adds_to_bins(plan))
     return dispatch(BinTypes{}, rows.type, [&]<typename T>() {
-      dispatch(Types<int32_t, int64_t>{}, indices.type(), [&]<typename Index>() {
+      dispatch(IndexTypes{}, indices.type(), [&]<typename Index>() {
         add_histograms<T, Index>(rows, indices, updates, data, context.threads());
       });
     });
